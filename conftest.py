@@ -1,0 +1,54 @@
+"""Rules for every test: no outside network, no real credentials, and in CI no skipping."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import network_guard
+
+network_guard.install()
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "RECONCILER_", "GIT_", "GITHUB_"))]:
+    del os.environ[name]
+for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "SSH_AUTH_SOCK", "GPUHUNT_CATALOG_DIR", "GITLAB_CI"):
+    os.environ.pop(name, None)
+
+# The product behaves differently under CI, so tests set it themselves where they mean to.
+if os.environ.pop("CI", None):
+    os.environ["TESTS_MUST_NOT_SKIP"] = "1"
+
+NOWHERE = "http://127.0.0.1:9"
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL=NOWHERE,
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    GPUHUNT_CATALOG_URL=NOWHERE,
+    KUBECONFIG=os.devnull,
+    GIT_CONFIG_GLOBAL=os.devnull,
+    GIT_CONFIG_NOSYSTEM="1",
+    GIT_AUTHOR_NAME="tests",
+    GIT_AUTHOR_EMAIL="tests@example.invalid",
+    GIT_COMMITTER_NAME="tests",
+    GIT_COMMITTER_EMAIL="tests@example.invalid",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TESTS_MUST_NOT_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure in CI: {report.longrepr}"
+    return report

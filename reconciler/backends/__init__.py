@@ -1,0 +1,1 @@
+"""Adapters for clouds and engines. They carry out requests and decide nothing."""

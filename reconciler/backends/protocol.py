@@ -1,0 +1,99 @@
+"""What the loop asks of a cloud or an engine.
+
+Every effect is safe to repeat. No method raises for a fault of the far side or of the credentials: a read gives
+`Unreadable`, and an effect `Refused` or `Unknown`. Methods are called from several threads at once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from reconciler.core.model.outcomes import Outcome
+from reconciler.core.model.reports import (
+    CloudQuery,
+    CloudReport,
+    EngineQuery,
+    EngineReport,
+    RegionStock,
+    Unreadable,
+)
+from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef, VolumeRequest, Workload
+from reconciler.hosts.protocol import LogChunk, Payload
+from reconciler.spec.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class BackendContext:
+    """What an adapter is made from."""
+
+    settings: Settings
+    home: Path  # this deployment's folder on this machine
+    public_key: Callable[[], str]  # the OpenSSH key that new machines accept
+
+
+class Disks(Protocol):
+    def create_volume(self, volume: VolumeRequest) -> Outcome:
+        """Done holds a DiskReport. One token makes one disk."""
+
+    def grow_volume(self, volume: VolumeRequest) -> Outcome: ...
+
+    def relabel_volume(self, volume: VolumeRequest) -> Outcome:
+        """Marks the disk with the volume's present name."""
+
+    def delete_volume(self, volume: VolumeRequest) -> Outcome:
+        """Refuses a disk without our marks. One that is not there is Done."""
+
+
+@runtime_checkable
+class Cloud(Disks, Protocol):
+    """Supplies machines, on which we place jobs ourselves."""
+
+    def survey(self, query: CloudQuery) -> CloudReport | Unreadable: ...
+
+    def stock(self, region: str) -> RegionStock | Unreadable: ...
+
+    def host_key(self, machine: MachineRef) -> str | Unreadable | None:
+        """The machine's SSH key as `<type> <base64>`, or None while it has not published one."""
+
+    def prepare(self, request: LaunchRequest) -> Outcome:
+        """Looks up and makes what a launch needs, all of it free. Done holds the request with `resolved` set."""
+
+    def launch(self, request: LaunchRequest) -> Outcome:
+        """Done holds a MachineReport. One token makes one machine, and a repeat reports it, even once gone."""
+
+    def terminate(self, machine: MachineRef) -> Outcome:
+        """Done once the cloud has accepted it, or knows no such machine. Refuses one without our marks."""
+
+    def relabel(self, machine: MachineRef) -> Outcome: ...
+
+    def attach(self, request: AttachRequest) -> Outcome:
+        """Done holds a DiskReport, which may still say `attaching`."""
+
+    def detach(self, request: AttachRequest) -> Outcome:
+        """Done holds a DiskReport, which may still say `detaching`."""
+
+    def clean_up(self, region: str, everything: bool) -> Outcome:
+        """Removes our unused placement groups and addresses; with `everything`, our network rules too."""
+
+
+@runtime_checkable
+class Engine(Disks, Protocol):
+    """Takes a whole run and places it itself."""
+
+    def survey(self, query: EngineQuery) -> EngineReport | Unreadable:
+        """Reports the jobs asked for and any not yet collected. One that is not reported is not there."""
+
+    def submit(self, workload: Workload, payload: Payload) -> Outcome:
+        """Done holds a JobReport. One id runs once; a service's id submitted again is updated and repaired."""
+
+    def cancel(self, job_id: str) -> Outcome:
+        """Done holds a JobReport, `ended` once nothing of the job runs any more."""
+
+    def read_log(self, job_id: str, rank: int = 0, offset: int = 0) -> LogChunk | Unreadable:
+        """For a service, `rank` picks the replica. A negative offset counts from the end."""
+
+    def collect(self, job_id: str) -> Outcome:
+        """Notes that an ended job's result is stored, and removes all of it but the evidence that it ran."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Loads gpuhunt's prices and caches them."""

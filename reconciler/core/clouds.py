@@ -1,0 +1,43 @@
+"""Facts about the built-in backends that decisions depend on."""
+
+import re
+
+from reconciler.core.model.machines import Offer
+from reconciler.spec.ranges import Range
+from reconciler.spec.settings import CloudSettings, Settings
+
+CLOUDS = ("aws", "gcp")
+ENGINES = ("kubernetes", "slurm")
+
+# Boot disks are sized at launch, within these limits.
+DISK_LIMITS = {"aws": Range(100, 16384), "gcp": Range(20, 32768)}
+
+# List prices in the cheapest US regions, for gp3 and pd-balanced.
+DISK_DOLLARS_PER_GB_MONTH = {"aws": 0.08, "gcp": 0.10}
+
+_AWS_QUOTAS = {"g": "G and VT", "gr": "G and VT", "vt": "G and VT", "p": "P", "inf": "Inf", "trn": "Trn", "dl": "DL"}
+
+
+def quota_family(offer: Offer) -> str:
+    """Names the quota that a launch draws on: an AWS family, or on GCP a GPU model or `CPU`."""
+    if offer.backend == "aws":
+        return _AWS_QUOTAS.get(re.split(r"[^a-z]", offer.instance_type)[0], "Standard")
+    hardware = offer.hardware
+    if hardware.gpu_name == "A100" and hardware.gpu_memory > 40:
+        return "A100_80GB"
+    return hardware.gpu_name or "CPU"
+
+
+def cloud_settings(settings: Settings) -> dict[str, CloudSettings]:
+    """The clouds that the settings turn on."""
+    built_in = {name: cloud for name in CLOUDS if (cloud := getattr(settings.backends, name))}
+    return built_in | {name: CloudSettings() for name in settings.plugins}
+
+
+def reservation_backend(reservation: str) -> str:
+    return "aws" if re.fullmatch(r"cr-[0-9a-z]+", reservation) else "gcp"
+
+
+def zone_is_in(zone: str, region: str) -> bool:
+    """Both clouds name a zone by adding to its region's name."""
+    return zone.startswith(region) and not zone[len(region) :][:1].isdigit()

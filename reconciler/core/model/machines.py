@@ -1,0 +1,46 @@
+"""What a machine is, what it costs and how to reach it. Sizes are GB and prices dollars an hour."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+LOCAL = "local"
+REMOTE = "remote"
+
+
+class Hardware(NamedTuple):
+    cpus: int
+    memory: float
+    arch: str = "x86"
+    gpu_count: int = 0
+    gpu_name: str | None = None
+    gpu_memory: float = 0.0  # per GPU
+    gpu_vendor: str | None = None
+    disk: float | None = None  # None: chosen at launch, or not reported
+
+
+class Offer(NamedTuple):
+    """A kind of machine in one region. Hosts that a team already has are offers at price 0."""
+
+    price: float
+    backend: str
+    region: str
+    instance_type: str
+    spot: bool
+    hardware: Hardware
+    zones: tuple[str, ...] = ()  # empty: the catalog does not say
+    needs_reservation: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SshAddress:
+    """What is None comes from `~/.ssh/config` or the agent."""
+
+    hostname: str
+    port: int | None = None
+    user: str | None = None
+    identity_file: str | None = None
+    private_key: str | None = field(default=None, repr=False)  # never stored
+    deployment_key: bool = False  # log in with the key that cloud machines are launched with
+    host_key: str | None = None  # pinned, as `<type> <base64>`; beats known_hosts
+    learned_key: str | None = None  # trusted on first use; known_hosts beats it
+    jump: "SshAddress | None" = None

@@ -1,0 +1,126 @@
+"""What the planner takes and what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from reconciler.core.model.machines import Offer
+from reconciler.core.model.records import Records
+from reconciler.core.model.reports import EngineReport, RegionStock, ReservationReport, Unreadable
+from reconciler.core.model.requests import (
+    AttachRequest,
+    JobSpec,
+    LaunchRequest,
+    Limits,
+    MachineRef,
+    VolumeRequest,
+    Workload,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    """The records, brought up to date, and what was seen that no record keeps."""
+
+    records: Records = Records()
+    refreshed: bool = False  # False: nothing was contacted, and the records are taken at their word
+    # By backend and region. A backend that could not be read at all is under the region `*`.
+    regions: Mapping[tuple[str, str], RegionStock | Unreadable] = field(default_factory=dict)
+    reservations: Mapping[tuple[str, str], ReservationReport | Unreadable] = field(default_factory=dict)
+    engines: Mapping[str, EngineReport | Unreadable] = field(default_factory=dict)
+    repo_commits: Mapping[tuple[str, str | None], str | Unreadable] = field(default_factory=dict)  # by URL and branch
+    secrets: frozenset[str] | None = None  # the names that are set; None: not looked at
+    local_host: str = ""  # this machine and its home folder
+    unsurveyed: frozenset[str] = frozenset()  # instances that this pass had no key to ask
+    plugin_engines: frozenset[str] = frozenset()
+    cannot_launch: str | None = None  # why no cloud machine may be launched from here
+
+
+Kind = Literal[
+    # Fleets, runs and volumes, in the records only:
+    "create",
+    "update",
+    "remove",
+    "rename",
+    "drain",
+    "assign",
+    "cancel",
+    # Machines:
+    "launch",
+    "terminate",
+    "relabel",
+    "arm",
+    "clean-up",
+    # Jobs:
+    "start",
+    "stop",
+    "set-limits",
+    "collect",
+    # Volumes:
+    "create-volume",
+    "grow-volume",
+    "attach",
+    "detach",
+    "delete-volume",
+]
+
+Request = LaunchRequest | MachineRef | JobSpec | Workload | Limits | VolumeRequest | AttachRequest | float | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    kind: Kind
+    target: str  # fleet/pool, instance/pool-0, run/fit, volume/data or backend/aws
+    reason: str
+    subject: str | None = None  # the record that its outcome settles; None: it changes the records only
+    backend: str | None = None  # the cloud or engine to call
+    host: str | None = None  # or the id of the instance to call
+    request: Request = field(default=None, repr=False)
+    # For a launch or a termination:
+    fleet: str | None = None
+    offer: Offer | None = None
+    zone: str | None = None
+    reservation: str | None = None
+    replaces: bool = False  # an edit that replaces machines or restarts jobs, rather than one in place
+
+
+class Placement(NamedTuple):
+    run: str
+    replica: int
+    rank: int
+    fleet: str
+    instance: str | None  # None on an engine
+    blocks: int
+    gpus: tuple[str, ...]
+
+
+class Waiting(NamedTuple):
+    target: str
+    code: str
+    message: str
+    stuck: bool = False  # nothing under way will change it
+
+
+class Notice(NamedTuple):
+    """Worth knowing, though nothing waits on it. An error fails the pass."""
+
+    target: str
+    code: str
+    message: str
+    severity: Literal["warning", "error"] = "warning"
+
+
+class Cost(NamedTuple):
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    commit: str
+    actions: tuple[Action, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    cost: Cost = Cost(0.0, 0.0)
+    records: Records = field(default=Records(), repr=False)  # the intent: stored before any action is carried out

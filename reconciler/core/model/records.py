@@ -1,0 +1,233 @@
+"""What is remembered between passes. Times are seconds since the epoch.
+
+These are stored as JSON by field name: a new field needs a default, and any other change a migration.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reconciler.core.model.machines import LOCAL, REMOTE, Offer, SshAddress
+from reconciler.core.model.reports import Ending
+from reconciler.core.model.requests import JobLabel, LaunchRequest, Limits, Marks, VolumeRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str  # for a cloud machine, its launch token
+    fleet: str
+    number: int
+    offer: Offer
+    created_at: float
+    phase: Literal["pending", "provisioning", "ready", "terminating", "terminated"] = "pending"
+    total_blocks: int = 1
+    gpu_ids: tuple[str, ...] = ()
+    internal_ip: str | None = None
+    address: SshAddress | None = None
+    idle_since: float | None = None
+    unreachable_since: float | None = None
+    problem: str | None = None  # why it cannot be used just now
+    draining: str | None = None  # why it takes no new work and goes once idle
+    end_reason: str | None = None
+    ended_at: float | None = None
+    surveyed: bool = False  # its job folders have been read
+    # Hosts that the team owns:
+    host: str | None = None  # `hostname:port`, or this machine and its home folder
+    joined: bool = False
+    # Cloud machines:
+    request: LaunchRequest | None = None
+    sent_at: float | None = None  # when the request last went out; None: it never has
+    doubted_at: float | None = None  # the last time a send ended without an answer
+    cloud_id: str | None = None
+    zone: str | None = None
+    marks: Marks | None = None  # as the cloud has them
+    seen_at: float | None = None  # in a listing
+    shutting_down: bool = False  # the cloud has accepted its termination
+    idle_duration: float | None = None  # asked for by the runs it was launched for; None: it was launched for the fleet
+    idle_limit: float | None = None  # what its self-shutdown timer is set to
+    recovered: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.fleet}-{self.number}"
+
+    @property
+    def is_cloud(self) -> bool:
+        return self.offer.backend not in (LOCAL, REMOTE)
+
+    @property
+    def in_service(self) -> bool:
+        return self.phase not in ("terminating", "terminated")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One attempt of one rank or replica; on an engine, of the whole run."""
+
+    label: JobLabel
+    instance: str | None  # an instance's id; None on an engine
+    created_at: float
+    engine: str | None = None
+    # `assigned` holds its place and has never been sent; `starting` may have been.
+    phase: Literal["assigned", "starting", "queued", "pulling", "running", "ended"] = "assigned"
+    stop_reason: str | None = None  # set once it is to be stopped
+    stop_sent: bool = False
+    limits: Limits | None = None  # as last sent
+    ready: bool = False
+    outdated: bool = False  # engines: the workload has to be submitted again
+    endpoint: str | None = None
+    message: str = ""
+    started_at: float | None = None
+    ended_at: float | None = None
+    ending: Ending | Literal["machine-lost"] | None = None
+    exit_code: int | None = None
+    collected: bool = False  # its log is saved and its host told so, or there is nothing to collect
+    counted: bool = False  # its run has taken its ending into account
+    price: float = 0.0  # of its share
+    where: str = ""  # the instance's or engine's name, which outlives the instance
+
+    @property
+    def id(self) -> str:
+        return self.label.id
+
+    @property
+    def live(self) -> bool:
+        return self.phase != "ended"
+
+
+RunPhase = Literal["waiting", "active", "done", "failed", "terminated", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    name: str
+    kind: Literal["task", "service", "dev-environment"]
+    fingerprint: str
+    submitted_at: float
+    phase: RunPhase = "waiting"
+    attempts: int = 0
+    commit: str = ""  # what a `repos` entry with a local path checks out
+    repo_commit: str | None = None  # what one with a URL does
+    waiting_since: float | None = None
+    not_before: float | None = None  # back-off, or the next firing of a schedule
+    scheduled: bool = False  # `not_before` is a firing
+    failures: int = 0  # in a row
+    succeeded: bool = False  # the last submission that finished was done
+    withdrawn: bool = False  # cut short by removal or `destroy`, so it starts again if it comes back
+    rerun: bool = False
+    exit_code: int | None = None
+    reason: str = ""
+    ended_at: float | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)  # a digest of each, to name what an edit changed
+
+    @property
+    def live(self) -> bool:
+        return self.phase in ("waiting", "active")
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeRecord:
+    backend: str
+    request: VolumeRequest
+    created_at: float
+    phase: Literal["submitted", "active", "failed", "deleting"] = "submitted"
+    external: bool = False
+    size: int = 0  # as last seen
+    marked_name: str | None = None  # as the cloud has it
+    device: str = ""
+    attachment: Literal["attaching", "attached", "detaching"] | None = None
+    attached_to: str | None = None  # a machine's cloud id
+    holder: str | None = None  # the job it was attached for
+    force_after: float | None = None  # the holder's own `stop_duration`
+    detaching_since: float | None = None
+    last_used_at: float | None = None
+    sent_at: float | None = None
+    seen_at: float | None = None
+    problem: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+
+@dataclass(frozen=True, slots=True)
+class FleetRecord:
+    name: str
+    fields: Mapping[str, str] = field(default_factory=dict)  # a digest of each, to name what an edit changed
+    target: int | None = None  # the `nodes.target` last read
+    filling_to: int = 0  # that target, until it has been reached
+    failures: int = 0  # launches and machines lost in a row
+    boot_failures: int = 0
+    not_before: float | None = None
+    last_error: str = ""
+    autocreated: bool = False
+    cluster: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Launches not worth trying for a while. None matches anything."""
+
+    kind: str
+    message: str
+    until: float
+    backend: str
+    region: str | None = None
+    zone: str | None = None
+    instance_type: str | None = None
+    quota_family: str | None = None
+    spot: bool | None = None
+    fleet: str | None = None
+    reservation: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    name: str = ""
+    epoch: str = ""  # random, and part of every token
+    serial: int = 0  # tokens made so far
+    # Until every place has been looked at, a new state cannot tell a first run from a lost state.
+    origin: Literal["undecided", "new", "recovered"] = "undecided"
+    repository: str | None = None
+    applied_commit: str | None = None
+    attempted_commit: str | None = None
+    attempt_error: str | None = None  # why the attempted commit was not applied
+    last_good_pass: float | None = None
+    accounts: Mapping[str, str] = field(default_factory=dict)  # by backend
+    destroyed: tuple[str, ...] = ()  # targets that `destroy` ended; `*` is everything
+    refusals: tuple[Refusal, ...] = ()
+    # Backend and region of each place that may hold rules or placement groups of ours.
+    footprint: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    """What a pass needs. Finished history stays in the database."""
+
+    deployment: Deployment = Deployment()
+    fleets: Mapping[str, FleetRecord] = field(default_factory=dict)
+    instances: Mapping[str, Instance] = field(default_factory=dict)  # by id
+    runs: Mapping[str, RunRecord] = field(default_factory=dict)
+    jobs: Mapping[str, Job] = field(default_factory=dict)  # by id
+    volumes: Mapping[str, VolumeRecord] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of history."""
+
+    at: float
+    commit: str
+    kind: str
+    target: str
+    reason: str
+    outcome: Literal["done", "refused", "unknown"] = "done"
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CommitInfo:
+    id: str
+    author: str
+    subject: str
+    committed_at: float

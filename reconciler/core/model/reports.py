@@ -1,0 +1,167 @@
+"""What was seen. Whatever could not be read is `Unreadable`, never empty."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reconciler.core.model.machines import Hardware
+from reconciler.core.model.requests import JobLabel, Marks
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    message: str
+    # `host-key` and `credentials` will not mend by themselves.
+    cause: Literal["unreachable", "host-key", "credentials"] = "unreachable"
+
+
+Ending = Literal[
+    "exited",  # see the exit code
+    "stopped",  # on request
+    "never-started",  # a stop, or the machine's shutdown, came first
+    "max-duration",
+    "inactivity",
+    "low-utilization",
+    "out-of-memory",
+    "pull-failed",
+    "setup-failed",  # no container engine, Python or compiler; a checkout in the way
+    "volume-failed",
+    "interrupted",  # the machine was taken away or restarted, or an engine pre-empted the job
+    "lost",  # it may have finished, and nothing says how
+]
+
+
+@dataclass(frozen=True, slots=True)
+class JobReport:
+    """Times are seconds ago by the far side's own clock, so skew does not matter."""
+
+    id: str
+    phase: Literal["queued", "pulling", "running", "stopping", "ended"]
+    label: JobLabel | None = None  # None for a bare tombstone
+    ending: Ending | None = None
+    exit_code: int | None = None
+    message: str = ""  # our own words or an engine's, never the job's output
+    started_ago: float | None = None
+    ended_ago: float | None = None
+    ready: bool = False  # a service passes its probes; on an engine, every replica is up to date and does
+    collected: bool = False
+    drifted: bool = False  # engines: a service's objects are no longer as submitted
+    endpoint: str | None = None  # engines: where a service answers, as host:port
+
+
+@dataclass(frozen=True, slots=True)
+class HostReport:
+    hardware: Hardware
+    gpu_ids: tuple[str, ...] = ()  # stable across restarts where the vendor has such ids
+    addresses: tuple[str, ...] = ()  # IPv4, in the order the host lists them, loopback last
+    mark: str | None = None  # what `Host.join` left there; None if this deployment never did
+    jobs: tuple[JobReport, ...] = ()
+    booting: bool = False  # first-boot set-up is still going
+    closing: bool = False  # it has begun to shut itself down and starts no more jobs
+    idle_limit: float | None = None  # what the self-shutdown timer is set to, if one is running
+    host_key: str | None = None
+    jump_key: str | None = None
+    gpu_error: str | None = None  # a GPU tool is there and failed, so the GPUs are unknown
+
+
+@dataclass(frozen=True, slots=True)
+class MachineReport:
+    cloud_id: str
+    marks: Marks
+    region: str
+    zone: str
+    instance_type: str
+    # A `stopped` machine still has to be terminated; an `ending` one goes by itself.
+    state: Literal["booting", "running", "stopped", "ending", "gone"]
+    spot: bool = False
+    gpu_count: int | None = None  # where the type alone does not say
+    gpu_name: str | None = None
+    public_ip: str | None = None
+    private_ip: str | None = None
+    reservation: str | None = None  # the one it consumes: an id, or a name without its project
+    end_cause: Literal["interrupted", "shut-down", "no-capacity"] | None = None
+    launched_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DiskReport:
+    cloud_id: str
+    region: str
+    zone: str | None
+    size: int
+    state: Literal["creating", "available", "attaching", "attached", "detaching", "deleting", "failed"]
+    name: str | None = None  # from our marks; None on a disk that is not ours
+    token: str | None = None
+    attached_to: str | None = None  # a machine's cloud id
+    device: str = ""  # where it appears on a machine it is attached to
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationReport:
+    state: Literal["active", "scheduled", "expired", "missing", "unusable"]
+    region: str = ""
+    zone: str = ""
+    instance_type: str = ""
+    gpu_count: int | None = None
+    gpu_name: str | None = None
+    free: int = 0
+    starts_at: float | None = None
+    ends_at: float | None = None  # when the cloud starts taking the machines back
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RegionStock:
+    """What a region sells to this account, whatever the requirement."""
+
+    zones: tuple[str, ...] = ()  # those we can launch in
+    zones_by_type: Mapping[str, tuple[str, ...]] | None = None  # None: the catalog knows
+    no_quota: frozenset[tuple[str, bool]] = frozenset()  # (`quota_family`, spot) whose limit is zero
+
+
+@dataclass(frozen=True, slots=True)
+class RegionReport:
+    machines: tuple[MachineReport, ...] = ()  # only those with this deployment's marks
+    disks: tuple[DiskReport, ...] = ()  # those with its marks, and the external ones asked for that exist
+
+
+@dataclass(frozen=True, slots=True)
+class CloudQuery:
+    regions: tuple[str, ...] | None = None  # None: every region that the account can use
+    reservations: tuple[str, ...] = ()
+    external_disks: tuple[tuple[str, str], ...] = ()  # region, id
+
+
+@dataclass(frozen=True, slots=True)
+class CloudReport:
+    account: str
+    regions: Mapping[str, RegionReport | Unreadable] = field(default_factory=dict)
+    reservations: Mapping[str, ReservationReport | Unreadable] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class EngineNode:
+    name: str
+    hardware: Hardware  # `gpu_name` as gpuhunt spells it; what is not reported is None or 0
+    free_cpus: float
+    free_memory: float
+    free_gpus: int
+    gpu_label: str | None = None  # the model as the engine spells it
+
+
+@dataclass(frozen=True, slots=True)
+class EngineQuery:
+    jobs: tuple[str, ...] = ()  # report these even if collected
+    everything: bool = False  # and every other collected one too
+    external_disks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class EngineReport:
+    account: str  # which cluster this is, with its namespace
+    nodes: tuple[EngineNode, ...] = ()  # one that takes no work just now has nothing free
+    jobs: tuple[JobReport, ...] = ()
+    disks: tuple[DiskReport, ...] = ()
+    # What it can do, from: image, process, service, dev-environment, volumes, host-mounts, privileged, docker,
+    # python, nvcc, user, registry_auth, files, repos, reservation, utilization_policy, inactivity_duration.
+    features: frozenset[str] = frozenset()

@@ -1,0 +1,198 @@
+"""Fully resolved requests. An adapter sees one of these and nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from reconciler.core.model.machines import Offer
+from reconciler.spec.desired import JobFile
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """Written on a cloud machine as it is created: enough to own it again with no state."""
+
+    deployment: str
+    token: str  # 32 hex digits, one per intent
+    fleet: str
+    number: int
+    blocks: int
+    price: float
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchRequest:
+    marks: Marks
+    offer: Offer
+    zone: str | None  # None only in a plan made without refreshing
+    disk: int
+    reservation: str | None = None
+    cluster: str | None = None  # machines with the same value belong in one placement group
+    tags: Mapping[str, str] = field(default_factory=dict)
+    idle_limit: float | None = None  # the machine shuts itself down if idle this long from its boot
+    # What `Cloud.prepare` looked up (image, subnet, user data), stored so that a replay is the same call.
+    resolved: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MachineRef:
+    region: str
+    zone: str
+    cloud_id: str
+    marks: Marks
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeRequest:
+    """Names a disk, or on Kubernetes a claim."""
+
+    deployment: str
+    token: str  # 32 hex digits, one per intent
+    name: str
+    region: str
+    zone: str | None
+    size: int
+    cloud_id: str | None = None  # None until it is known to exist
+    tags: Mapping[str, str] = field(default_factory=dict)
+    storage_class: str | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AttachRequest:
+    volume: VolumeRequest
+    machine: MachineRef
+    force: bool = False  # for detaching
+
+
+class Secret(NamedTuple):
+    """Stands for a variable in the environment of `apply`."""
+
+    name: str
+
+
+# Pieces to be joined once the secrets among them are known.
+Text = tuple[str | Secret, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class JobLabel:
+    """Kept with a job wherever it runs: enough to know it again with no state."""
+
+    id: str  # lower-case letters, digits and dashes, at most 63
+    run: str
+    kind: Literal["task", "service", "dev-environment"]
+    fingerprint: str
+    fleet: str
+    submitted_at: float  # of the run; orders the submissions of one name
+    attempt: int = 1
+    replica: int = 0
+    rank: int = 0
+    ranks: int = 1  # how many nodes the attempt has
+    blocks: int = 1  # on an engine: the nodes or replicas that the workload has
+    gpus: tuple[str, ...] = ()
+    port: int | None = None  # where a service listens on the host
+    volumes: tuple[tuple[str, str], ...] = ()  # name, and path in the job
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Enforced where the job runs, and changeable while it does. Seconds; None is no limit."""
+
+    max_duration: float | None = None
+    stop_grace: float = 10  # between the interrupt and the kill
+    inactivity: float | None = None
+    min_gpu_utilization: int | None = None
+    utilization_window: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """What a job may use. `whole` means that it has the machine to itself and needs no limits."""
+
+    cpus: float
+    memory: float
+    gpu_count: int = 0
+    gpu_vendor: str | None = None
+    gpu_names: tuple[str, ...] = ()  # engines: acceptable models, as the engine spells them; empty is any
+    whole: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DiskMount:
+    name: str
+    path: str
+    device: str  # a path on the host, or a claim's name
+    format_if_blank: bool = False
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class FolderMount:
+    host_path: str
+    path: str
+    optional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    url: str | None  # None: the applied repository
+    commit: str
+    path: str = "."
+    branch: str | None = None
+    if_exists: Literal["error", "skip"] = "error"
+    single_branch: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class HttpProbe:
+    url: Text = ("/",)
+    method: str = "GET"
+    headers: tuple[tuple[str, Text], ...] = ()
+    body: Text | None = None
+    timeout: float = 10
+    interval: float = 15
+    ready_after: int = 1
+    until_ready: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """One job. GPUs and the host port are in its label."""
+
+    label: JobLabel
+    share: Share
+    # The whole command line. Empty: the image's own entrypoint and command.
+    argv: tuple[str, ...]
+    image: str | None = None  # None: a process on the host
+    python: str | None = None
+    nvcc: bool = False
+    docker: bool = False  # `image` holds a Docker daemon, to be started before `argv`
+    user: str | None = None
+    privileged: bool = False
+    working_dir: str | None = None
+    shm_size: float | None = None
+    registry_auth: tuple[Text, Text] | None = None  # user name, password
+    # Wins over the variables that only the far side knows: paths, GPU visibility and, on engines, ranks and addresses.
+    env: Mapping[str, Text] = field(default_factory=dict)
+    host_env: Mapping[str, Text] = field(default_factory=dict)  # the fleet's `env`, for pulls and set-up
+    hostfile: str = ""
+    files: tuple[JobFile, ...] = ()
+    checkout: Checkout | None = None
+    disks: tuple[DiskMount, ...] = ()
+    folders: tuple[FolderMount, ...] = ()
+    limits: Limits = Limits()
+    # A service's own port. Where the label's differs, the container publishes it there, on `address`.
+    port: int | None = None
+    address: str = "127.0.0.1"
+    probes: tuple[HttpProbe, ...] = ()  # none: a service is ready once its port accepts a connection
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A whole run for an engine. `job` describes each of its `job.label.blocks` nodes or replicas."""
+
+    job: JobSpec
+    reservation: str | None = None
+    master_decides: bool = False  # the run ends when rank 0 does
+    tags: Mapping[str, str] = field(default_factory=dict)

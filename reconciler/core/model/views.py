@@ -1,0 +1,145 @@
+"""What `status`, `explain`, `history` and `report` show."""
+
+from dataclasses import dataclass
+
+from reconciler.core.model.machines import Offer
+from reconciler.core.model.plans import Action, Notice, Waiting
+from reconciler.core.model.records import CommitInfo, Event
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceView:
+    name: str
+    fleet: str
+    status: str  # pending, provisioning, idle, busy, terminating or unreachable
+    offer: Offer
+    total_blocks: int
+    busy_blocks: int
+    gpus: tuple[tuple[str, str | None], ...]  # each device's id, and the run that holds it
+    runs: tuple[str, ...] = ()
+    zone: str | None = None
+    address: str | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class JobView:
+    id: str
+    run: str
+    replica: int
+    rank: int
+    attempt: int
+    status: str  # submitted, provisioning, pulling, running, terminating, done, failed, terminated or unknown
+    fleet: str
+    where: str
+    gpus: tuple[str, ...]
+    created_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: str
+    replica: int
+    ready: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunView:
+    name: str
+    kind: str
+    status: str  # a job's statuses, and pending and unreachable
+    attempts: int
+    exit_code: int | None
+    reason: str = ""
+    jobs: tuple[JobView, ...] = ()  # of the latest attempt
+    endpoints: tuple[Endpoint, ...] = ()
+    spend: float = 0.0  # dollars so far
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeView:
+    name: str
+    status: str  # submitted, active, failed, deleting or unknown
+    backend: str
+    region: str
+    zone: str | None
+    size: int
+    attached_to: str | None = None  # an instance's name
+    monthly_cost: float | None = None  # an estimate from list prices
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Rental:
+    """A stretch of time during which a machine was paid for."""
+
+    instance: str
+    fleet: str
+    price: float
+    start: float
+    end: float | None  # None: it still is
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    deployment: str
+    now: float
+    commit: str | None  # the applied one
+    attempted_commit: str | None = None
+    attempt_error: str | None = None
+    last_good_pass: float | None = None
+    instances: tuple[InstanceView, ...] = ()
+    runs: tuple[RunView, ...] = ()
+    volumes: tuple[VolumeView, ...] = ()
+    drift: tuple[Action, ...] = ()  # what a pass would do now
+    waiting: tuple[Waiting, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    hourly_cost: float = 0.0
+    budget: float | None = None
+    spend_by_fleet: tuple[tuple[str, float], ...] = ()  # dollars so far
+
+
+@dataclass(frozen=True, slots=True)
+class CommitHistory:
+    commit: CommitInfo
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """Everything on the HTML page."""
+
+    status: Status
+    jobs: tuple[JobView, ...]  # past ones too
+    rentals: tuple[Rental, ...]
+    commits: tuple[CommitHistory, ...]  # newest first
+
+
+@dataclass(frozen=True, slots=True)
+class NearMiss:
+    offer: Offer
+    failed: tuple[str, ...]  # the filters that removed it
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class FleetVerdict:
+    fleet: str
+    code: str  # `chosen`, `outranked`, or the code that the run would wait with
+    message: str
+    machines: tuple[tuple[str, str], ...] = ()  # each existing machine, and how it suits the run
+    considered: int = 0
+    removed: tuple[tuple[str, int], ...] = ()  # each filter in turn, and how many offers it removed
+    offers: tuple[Offer, ...] = ()  # the cheapest few that are left
+    nearest_miss: NearMiss | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    run: str
+    summary: str
+    fleets: tuple[FleetVerdict, ...] = ()

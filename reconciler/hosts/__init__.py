@@ -1,0 +1,1 @@
+"""A shell on a machine: probe it; start, read and stop jobs."""

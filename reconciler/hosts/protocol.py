@@ -1,0 +1,85 @@
+"""What the rest of the product asks of a machine."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from reconciler.core.model.outcomes import Outcome
+from reconciler.core.model.reports import HostReport, Unreadable
+from reconciler.core.model.requests import JobSpec, Limits, Text
+
+
+class ShellError(Exception):
+    """The machine gave no answer, so a command may or may not have run."""
+
+    def __init__(self, problem: Unreadable) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+class Completed(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+class Shell(Protocol):
+    """Runs POSIX shell scripts on one machine, over one connection, opened when first needed."""
+
+    host_key: str | None  # what the machine and its jump host presented, once connected
+    jump_key: str | None
+
+    def run(self, script: str, stdin: bytes = b"", timeout: float | None = None) -> Completed:
+        """The script shows in process lists, so secrets go in `stdin`. Raises ShellError."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """What a job needs that no plan or record may hold."""
+
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # the content of its files, by blob id
+    checkout: bytes | None = field(default=None, repr=False)  # a gzipped tar of its repository, `.git` included
+
+    def reveal(self, text: Text) -> str:
+        return "".join(piece if isinstance(piece, str) else self.secrets[piece.name] for piece in text)
+
+
+class LogChunk(NamedTuple):
+    data: bytes
+    offset: int  # where to read on from
+    ended: bool  # the job is over and this is the last of its output
+
+
+class Host(Protocol):
+    """Every effect is safe to repeat, and none raises for a fault of the machine or the network."""
+
+    def survey(self, jobs: Collection[str], everything: bool = False) -> HostReport | Unreadable:
+        """Changes nothing. Reports the jobs named and any not yet collected, or else `everything`.
+
+        A job that is not reported has never been claimed here.
+        """
+
+    def join(self, mark: str) -> Outcome:
+        """Leaves `mark` as the sign that this deployment uses the machine, replacing any earlier one."""
+
+    def start(self, job: JobSpec, payload: Payload) -> Outcome:
+        """Done holds a JobReport. However often it is called, the job runs at most once."""
+
+    def stop(self, job_id: str) -> Outcome:
+        """Waits a moment for the end; Done holds a JobReport. Leaves a tombstone that a late start obeys."""
+
+    def set_limits(self, job_id: str, limits: Limits) -> Outcome: ...
+
+    def read_log(self, job_id: str, offset: int = 0) -> LogChunk | Unreadable:
+        """A negative offset counts from the end."""
+
+    def collect(self, job_id: str) -> Outcome:
+        """Notes that an ended job's result is stored, and clears out old job folders, all but their verdicts."""
+
+    def arm(self, idle_limit: float | None) -> Outcome:
+        """Has the machine shut itself down after this long without a job; None turns that off."""
+
+    def close(self) -> None: ...

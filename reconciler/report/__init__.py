@@ -1,0 +1,1 @@
+"""A plan or a status as text, JSON, Markdown, HTML or metrics."""

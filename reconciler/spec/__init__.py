@@ -1,0 +1,1 @@
+"""YAML text to frozen models, with file and line. Pure."""

@@ -1,0 +1,55 @@
+"""Everything one commit asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from reconciler.spec.fleets import Fleet
+from reconciler.spec.runs import Run
+from reconciler.spec.settings import Settings
+from reconciler.spec.volumes import Volume
+
+
+class Origin(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+
+
+class Blob(NamedTuple):
+    """A file in a commit, known by its content's id."""
+
+    id: str
+    kind: Literal["file", "executable", "symlink"] = "file"
+
+
+class JobFile(NamedTuple):
+    """One file that a run's `files` puts into its jobs."""
+
+    path: str
+    blob: Blob
+
+
+@dataclass(frozen=True, slots=True)
+class Desired:
+    """Resources are keyed by name and carry their profile already; the rest is keyed by target, as in `run/fit`."""
+
+    settings: Settings
+    fleets: Mapping[str, Fleet] = field(default_factory=dict)
+    runs: Mapping[str, Run] = field(default_factory=dict)
+    volumes: Mapping[str, Volume] = field(default_factory=dict)
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    # The dstack fields that we do not implement, for each resource that uses any.
+    unsupported: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    files: Mapping[str, tuple[JobFile, ...]] = field(default_factory=dict)
+    commit: str = ""

@@ -1,0 +1,1 @@
+"""Keeps the records between passes, and passes apart."""
