@@ -1,0 +1,127 @@
+"""Offers from the cache where it is current, and from gpuhunt where it is not."""
+
+import json
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+
+from reconciler.catalog.store import Slot, Snapshot
+from reconciler.core.model.machines import Offer
+from reconciler.errors import ReconcilerError
+
+MAX_AGE = 3600  # seconds before asking whether a newer catalog has been published
+ONLINE_MAX_AGE = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    offers: tuple[Offer, ...] = ()  # cheapest first
+    warnings: tuple[str, ...] = ()
+
+
+def load_catalog(providers: Sequence[str], cache: Path, environ: Mapping[str, str], now: float) -> Catalog:
+    """Every offer of these providers. Raises ReconcilerError if one can be neither read nor found in the cache."""
+    folder, url = environ.get("GPUHUNT_CATALOG_DIR"), environ.get("GPUHUNT_CATALOG_URL")
+    parts = [
+        _from_folder(provider, Path(folder), cache, now) if folder else _published(provider, url, cache, now)
+        for provider in sorted(set(providers))
+    ]
+    return Catalog(
+        tuple(sorted(chain.from_iterable(part.offers for part in parts), key=attrgetter("price"))),
+        tuple(warning for part in parts for warning in part.warnings),
+    )
+
+
+def offline_providers() -> tuple[str, ...]:
+    """Those with a published catalog, for `load_catalog`."""
+    from reconciler.catalog import upstream
+
+    return upstream.OFFLINE_PROVIDERS
+
+
+def online_providers() -> tuple[str, ...]:
+    """Those that have to be asked, with `query_online`."""
+    from reconciler.catalog import upstream
+
+    return upstream.ONLINE_PROVIDERS
+
+
+def query_online(provider: str, query: Mapping[str, object], cache: Path, now: float) -> Catalog:
+    """`query` holds keywords of gpuhunt's `Catalog.query`, such as `gpu_name`, `min_cpu` and `max_price`."""
+    query = {keyword: value for keyword, value in query.items() if value is not None}
+
+    def refresh(cached: Snapshot | None) -> Snapshot:
+        if cached and cached.is_fresh(now, ONLINE_MAX_AGE):
+            return cached
+        from reconciler.catalog import upstream
+
+        if provider not in upstream.ONLINE_PROVIDERS:
+            raise LookupError(f"the online providers are {', '.join(upstream.ONLINE_PROVIDERS)}")
+        return Snapshot("", now, upstream.ask(provider, query))
+
+    slot = Slot(cache, provider, json.dumps(query, sort_keys=True))
+    return _through_cache(slot, refresh, now, provider, "Check the network and that provider's credentials.")
+
+
+def _from_folder(provider: str, folder: Path, cache: Path, now: float) -> Catalog:
+    path = folder / f"{provider}.csv"
+
+    def refresh(cached: Snapshot | None) -> Snapshot:
+        if not folder.is_dir():
+            raise NotADirectoryError(f"{folder} is not a folder")
+        if not path.exists():
+            return Snapshot("absent", now, (), (f"There are no {provider} prices: {path} does not exist.",))
+        content = path.read_bytes()
+        version = f"{len(content)}-{zlib.crc32(content)}"
+        if cached and cached.version == version:
+            return cached
+        from reconciler.catalog import upstream
+
+        return Snapshot(version, now, *upstream.parse(provider, content))
+
+    slot = Slot(cache, provider, str(folder.absolute()))
+    return _through_cache(slot, refresh, now, provider, f"Check {path}, or unset GPUHUNT_CATALOG_DIR.")
+
+
+def _published(provider: str, url: str | None, cache: Path, now: float) -> Catalog:
+    def refresh(cached: Snapshot | None) -> Snapshot:
+        if cached and cached.is_fresh(now, MAX_AGE):
+            return cached
+        from reconciler.catalog import upstream
+
+        if provider not in upstream.OFFLINE_PROVIDERS:
+            return Snapshot("absent", now, (), (f"There are no {provider} prices: gpuhunt does not publish any.",))
+        version = upstream.latest_version(url, provider)
+        if cached and cached.version == version:
+            return cached._replace(checked_at=now)
+        return Snapshot(version, now, *upstream.parse(provider, upstream.download(url, provider, version)))
+
+    advice = f"Check {'GPUHUNT_CATALOG_URL' if url else 'the network'}, or set GPUHUNT_CATALOG_DIR to a local copy."
+    return _through_cache(Slot(cache, provider, url or ""), refresh, now, provider, advice)
+
+
+def _through_cache(
+    slot: Slot, refresh: Callable[[Snapshot | None], Snapshot], now: float, provider: str, advice: str
+) -> Catalog:
+    cached = slot.read()
+    try:
+        latest = refresh(cached)
+    except Exception as error:  # HTTP, zip, CSV and each provider's client all have errors of their own
+        problem = f"Cannot read the {provider} prices ({str(error) or type(error).__name__})"
+        if cached is None:
+            raise ReconcilerError(f"{problem}, and none are cached. {advice}") from None
+        warning = f"{problem}; using a cached copy that is {_age(now - cached.checked_at)} old."
+        return Catalog(tuple(cached.offers), (*cached.warnings, warning))
+    if latest is not cached:
+        slot.write(latest)
+    return Catalog(tuple(latest.offers), latest.warnings)
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return "under 2 minutes"

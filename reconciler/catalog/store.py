@@ -1,0 +1,83 @@
+"""Offers on disk: a checksum, then JSON in which each distinct machine and place is spelt out once."""
+
+import contextlib
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reconciler.core.catalog_rows import KNOWN_FLAGS, shared
+from reconciler.core.model.machines import Hardware, Offer
+
+# Part of every file's name. Raise the number when the same rows come to give different offers or files.
+_FORMAT = (1, Offer._fields, Hardware._fields, sorted(KNOWN_FLAGS))
+
+
+class Snapshot(NamedTuple):
+    """One provider's offers, in price order."""
+
+    version: str
+    checked_at: float  # when it was last known to be the latest
+    offers: Sequence[Offer]
+    warnings: tuple[str, ...] = ()
+
+    def is_fresh(self, now: float, max_age: float) -> bool:
+        return 0 <= now - self.checked_at < max_age
+
+
+class Slot:
+    """Where one provider's snapshot from one source is kept. Losing it costs only time."""
+
+    def __init__(self, folder: Path, provider: str, source: str) -> None:
+        digest = hashlib.sha256(repr((_FORMAT, provider, source)).encode()).hexdigest()
+        self._provider = provider
+        self._path = folder / f"offers-{digest[:20]}"
+
+    def read(self) -> Snapshot | None:
+        try:
+            checksum, _, body = self._path.read_bytes().partition(b"\n")
+            return _decode(self._provider, body) if int(checksum) == zlib.crc32(body) else None
+        except (OSError, ValueError, TypeError, LookupError):
+            return None
+
+    def write(self, snapshot: Snapshot) -> None:
+        body = _encode(snapshot)
+        draft = self._path.with_suffix(f".{os.urandom(6).hex()}")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(b"%d\n%s" % (zlib.crc32(body), body))
+            draft.replace(self._path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _encode(snapshot: Snapshot) -> bytes:
+    machines: dict[tuple[object, ...], int] = {}
+    places: dict[tuple[object, ...], int] = {}
+    offers = snapshot.offers
+    columns = [
+        [offer.price for offer in offers],
+        [
+            machines.setdefault((o.instance_type, o.spot, o.hardware, o.needs_reservation), len(machines))
+            for o in offers
+        ],
+        [places.setdefault((offer.region, offer.zones), len(places)) for offer in offers],
+    ]
+    document = [snapshot.version, snapshot.checked_at, snapshot.warnings, list(machines), list(places), columns]
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def _decode(provider: str, body: bytes) -> Snapshot:
+    version, checked_at, warnings, machines, places, (prices, machine_numbers, place_numbers) = json.loads(body)
+    machines = [(name, spot, shared(Hardware(*hardware)), reserved) for name, spot, hardware, reserved in machines]
+    places = [(region, tuple(zones)) for region, zones in places]
+    rows = zip(prices, map(machines.__getitem__, machine_numbers), map(places.__getitem__, place_numbers), strict=True)
+    offers = [
+        Offer(price, provider, region, name, spot, hardware, zones, reserved)
+        for price, (name, spot, hardware, reserved), (region, zones) in rows
+    ]
+    return Snapshot(version, checked_at, offers, tuple(warnings))

@@ -1,0 +1,137 @@
+"""Chooses the cheapest set of machines for a batch of jobs.
+
+Greedy rounds find a good packing, each learning from the last which jobs are awkward to place. A search then repacks
+the most wasteful machines, more of them each time, which for a small batch ends in the exact answer. Work is bounded
+by counting steps, so the same batch always gets the same machines.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from math import inf
+from operator import mul
+
+from reconciler.core.packing_bins import EPSILON, Bin, Machine, Option, floor_prices, options_for, total_price
+from reconciler.core.packing_search import Search
+
+__all__ = ["Bin", "cheapest_packing", "fewest_bins"]
+
+_MOST_ROUNDS = 10
+_GREEDY_STEPS = 8000  # a round takes about one for each kind of job on each option
+_SEARCH_STEPS = 3000
+_REPACKED_TOGETHER = (1, 2, 3, 5, 8, 13, 21, 34)
+
+
+def fewest_bins(counts: Sequence[int], bins: Sequence[Bin]) -> list[Machine] | None:
+    """A quick packing on few machines, whatever they cost. None only if some job fits no bin."""
+    options = options_for(counts, bins, by_price=False)
+    values = floor_prices(counts, options)
+    if inf in values:
+        return None
+    # Squared, so that large jobs go first and small ones fill the gaps.
+    return min((_greedy(counts, options, worth) for worth in (values, list(map(mul, values, values)))), key=len)
+
+
+def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int | None = None) -> list[Machine] | None:
+    """Hosts `counts[kind]` jobs of each kind: for each machine, its index in `bins` and its jobs of each kind.
+
+    None if no way is found, which cannot happen if `fewest_bins` stays within `max_bins`.
+    """
+    fewest = fewest_bins(counts, bins)
+    if not fewest:
+        return fewest
+    room = sum(counts) if max_bins is None else max_bins
+    options = options_for(counts, bins)
+    floors = floor_prices(counts, options)
+    search = Search(options, floors, _SEARCH_STEPS)
+    packings = [packing for packing in (*_rounds(counts, bins, options, room), fewest) if len(packing) <= room]
+    if not packings:
+        return search.cheaper(tuple(counts), room, inf) if 0 < room <= _REPACKED_TOGETHER[-1] else None
+    machines = min(packings, key=lambda packing: (round(total_price(packing, bins), 9), len(packing)))
+    return sorted(_repack(machines, bins, floors, search, room))
+
+
+def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int) -> Iterator[list[Machine]]:
+    """While a packing has too many machines, a surcharge on each one steers the next towards larger ones."""
+    surcharge = 0.0
+    values = floor_prices(counts, options)
+    round_steps = sum(len(option.sizes) for option in options)
+    for _ in range(max(2, min(_MOST_ROUNDS, _GREEDY_STEPS // round_steps))):
+        machines = _greedy(counts, options, values, surcharge)
+        yield machines
+        if len(machines) > room:
+            surcharge = 2 * surcharge + total_price(machines, bins) / room * (1 - room / len(machines)) / 2
+            values = floor_prices(counts, options, surcharge)
+        else:
+            values = _revalued(values, counts, machines, bins, surcharge)
+
+
+def _revalued(
+    values: list[float], counts: Sequence[int], machines: list[Machine], bins: Sequence[Bin], surcharge: float
+) -> list[float]:
+    """Moves each kind's value halfway to what its jobs really cost, so that awkward ones are placed sooner."""
+    paid = [0.0] * len(values)
+    for index, jobs in machines:
+        markup = (bins[index].price + surcharge) / (sum(map(mul, jobs, values)) or 1)
+        for kind, count in enumerate(jobs):
+            if count:
+                paid[kind] += count * values[kind] * markup
+    return [(value + cost / (count or 1)) / 2 for value, cost, count in zip(values, paid, counts, strict=True)]
+
+
+def _greedy(counts: Sequence[int], options: list[Option], values: list[float], surcharge: float = 0.0) -> list[Machine]:
+    """Keeps buying the machine that hosts the most value for its price."""
+    left = list(counts)
+    preferences = [_preference(option, values) for option in options]
+    # A deal seldom improves as jobs run out, so only the one at the head of the queue is worked out afresh.
+    queue = [(0.0, 0, number) for number in range(len(options))]
+    machines: list[Machine] = []
+    while any(left):
+        number = heapq.heappop(queue)[-1]
+        option = options[number]
+        taken = _fill(option.capacity, preferences[number], left)
+        if not taken:
+            continue
+        value = sum(count * values[kind] for kind, count in taken.items())
+        deal = (round((option.price + surcharge) / (value or EPSILON), 9), -option.capacity, number)
+        if not queue or deal <= queue[0]:
+            copies = min(left[kind] // count for kind, count in taken.items())
+            jobs = [0] * len(left)
+            for kind, count in taken.items():
+                jobs[kind] = count
+                left[kind] -= copies * count
+            machines += [(option.bin, tuple(jobs))] * copies
+        heapq.heappush(queue, deal)
+    return machines
+
+
+def _preference(option: Option, values: list[float]) -> list[tuple[int, int]]:
+    """Kinds and their sizes, by value per block; among near equals, the largest first."""
+    return sorted(option.sizes.items(), key=lambda entry: -values[entry[0]] / (entry[1] + 0.001))
+
+
+def _fill(free: int, preference: list[tuple[int, int]], left: list[int]) -> dict[int, int]:
+    taken = {}
+    for kind, size in preference:
+        if size <= free and left[kind]:
+            taken[kind] = min(left[kind], free // size)
+            free -= taken[kind] * size
+            if not free:
+                break
+    return taken
+
+
+def _repack(
+    machines: list[Machine], bins: Sequence[Bin], floors: list[float], search: Search, room: int
+) -> list[Machine]:
+    def waste(machine: Machine) -> float:
+        return float(bins[machine[0]].price - sum(map(mul, machine[1], floors)))
+
+    machines = sorted(machines, key=waste, reverse=True)
+    for size in _REPACKED_TOGETHER:
+        worst, others = machines[:size], machines[size:]
+        jobs = tuple(map(sum, zip(*(jobs for _, jobs in worst), strict=True)))
+        if better := search.cheaper(jobs, room - len(others), total_price(worst, bins)):
+            machines = sorted(better + others, key=waste, reverse=True)
+        if not others or search.steps <= 0:
+            break
+    return machines
