@@ -1,0 +1,86 @@
+"""The SSH key that a deployment's cloud machines accept."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from reconciler.errors import ReconcilerError
+
+VARIABLE = "RECONCILER_SSH_KEY"
+
+
+class DeploymentKey:
+    """Comes from the environment, or else is generated once and kept in the deployment's folder."""
+
+    def __init__(self, home: Path, environ: Mapping[str, str]) -> None:
+        self._file = home / "id_ed25519"
+        self._given = environ.get(VARIABLE, "").strip()
+        self.from_environment = bool(self._given)
+
+    def private(self) -> str | None:
+        """The key's text, or None if there is none yet."""
+        if self._given:
+            return _key_text(self._given)
+        try:
+            return self._file.read_text(errors="replace")
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise ReconcilerError(f"cannot read the SSH key {self._file}: {error.strerror}") from None
+
+    def public(self) -> str:
+        """`<type> <base64>`. Generates the key if there is none."""
+        if self.private() is None:
+            self._generate()
+        try:
+            return _public_half(self.private() or "")
+        except ValueError:
+            source = VARIABLE if self._given else self._file
+            raise ReconcilerError(
+                f"{source} does not hold an SSH private key without a passphrase; "
+                "make one with `ssh-keygen -t ed25519 -N ''`"
+            ) from None
+
+    def _generate(self) -> None:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+        text = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        try:
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._file.parent) as draft:
+                draft.write(text)
+                draft.flush()
+                os.fsync(draft.fileno())
+                # A link appears whole and never replaces, so racing passes all end up with the first key.
+                with suppress(FileExistsError):
+                    os.link(draft.name, self._file)
+        except OSError as error:
+            raise ReconcilerError(f"cannot write the SSH key {self._file}: {error.strerror}") from None
+
+
+def _key_text(given: str) -> str:
+    if "PRIVATE KEY-----" in given:
+        # Secret stores often flatten or convert line ends.
+        return given.replace("\\n", "\n").replace("\r", "").strip() + "\n"
+    try:
+        return Path(os.path.expanduser(given)).read_text(errors="replace")
+    except OSError as error:
+        # The value may be a mangled key, so it is not repeated.
+        raise ReconcilerError(
+            f"{VARIABLE} is neither the text of a private key nor the path of a readable file ({error.strerror})"
+        ) from None
+
+
+def _public_half(text: str) -> str:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+
+    load = serialization.load_ssh_private_key if "BEGIN OPENSSH" in text else serialization.load_pem_private_key
+    try:
+        public = load(text.encode(), password=None).public_key()
+    except (TypeError, UnsupportedAlgorithm) as error:
+        raise ValueError from error
+    return public.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
