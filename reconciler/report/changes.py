@@ -1,0 +1,58 @@
+"""What each action means to a reader: an addition, a change, a replacement, a removal or housekeeping."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import Enum
+
+from reconciler.core.model.plans import Action, Plan
+
+
+class Change(Enum):
+    ADD = "+"
+    CHANGE = "~"
+    REPLACE = "-/+"
+    REMOVE = "-"
+    HOUSEKEEPING = "."
+
+
+BY_KIND: Mapping[str, Change] = {
+    **dict.fromkeys(("create", "assign", "launch", "start", "create-volume"), Change.ADD),
+    **dict.fromkeys(("update", "rename", "relabel", "set-limits", "grow-volume", "attach", "detach"), Change.CHANGE),
+    **dict.fromkeys(("remove", "drain", "cancel", "terminate", "stop", "delete-volume"), Change.REMOVE),
+    **dict.fromkeys(("arm", "collect", "clean-up"), Change.HOUSEKEEPING),
+}
+
+
+def change_of_kind(kind: str) -> Change:
+    """History holds kinds that no plan does; they count as changes."""
+    return BY_KIND.get(kind, Change.CHANGE)
+
+
+def change_of(action: Action) -> Change:
+    return Change.REPLACE if action.replaces else change_of_kind(action.kind)
+
+
+def notable(actions: Iterable[Action]) -> list[Action]:
+    return [action for action in actions if change_of(action) is not Change.HOUSEKEEPING]
+
+
+def housekeeping(actions: Iterable[Action]) -> str:
+    """As in `collect (3), arm (1)`; empty if there is none."""
+    kinds = Counter(action.kind for action in actions if change_of(action) is Change.HOUSEKEEPING)
+    return ", ".join(f"{kind} ({count:,})" for kind, count in kinds.items())
+
+
+def tally(actions: Iterable[Action]) -> dict[Change, int]:
+    """Counts targets, not steps: a run that is created, assigned and started is one addition."""
+    targets: dict[Change, set[str]] = {change: set() for change in Change if change is not Change.HOUSEKEEPING}
+    for action in notable(actions):
+        targets[change_of(action)].add(action.target)
+    replaced = targets[Change.REPLACE]
+    return {change: len(each if change is Change.REPLACE else each - replaced) for change, each in targets.items()}
+
+
+def summary(plan: Plan) -> str:
+    counts = ", ".join(f"{count:,} to {change.name.lower()}" for change, count in tally(plan.actions).items())
+    sentence = f"Plan: {counts}." if notable(plan.actions) else "Housekeeping only." if plan.actions else "No changes."
+    waiting = len({each.target for each in plan.waiting})
+    return f"{sentence} {waiting:,} waiting." if waiting else sentence

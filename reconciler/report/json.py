@@ -1,0 +1,216 @@
+"""The `--json` documents. Their keys are a public interface, so each is spelt out here and not taken from a class."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from reconciler.core.model.machines import Hardware, Offer
+from reconciler.core.model.plans import Action, Notice, Placement, Plan, Waiting
+from reconciler.core.model.records import Event
+from reconciler.core.model.views import (
+    CommitHistory,
+    Explanation,
+    FleetVerdict,
+    InstanceView,
+    JobView,
+    RunView,
+    Status,
+    VolumeView,
+)
+from reconciler.report.changes import tally
+from reconciler.report.offer_groups import OfferGroup
+from reconciler.report.wording import moment
+from reconciler.spec.desired import Problem
+
+FORMAT_VERSION = 1
+
+Document = dict[str, Any]
+
+_encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
+
+
+def dumps(document: Mapping[str, Any]) -> str:
+    """ASCII with sorted keys, and no final line break.
+
+    A record to a line suits grep and diff, and keeps to the C encoder, which `indent` would switch off.
+    """
+    members = []
+    for key, value in sorted(document.items()):
+        if isinstance(value, list) and value:
+            members.append(f"  {_encode(key)}: [\n    " + ",\n    ".join(map(_encode, value)) + "\n  ]")
+        else:
+            members.append(f"  {_encode(key)}: {_encode(value)}")
+    return "{\n" + ",\n".join(members) + "\n}"
+
+
+def plan_document(plan: Plan) -> Document:
+    return _versioned(
+        commit=plan.commit,
+        actions=[_action(action) for action in plan.actions],
+        placements=[_placement(placement) for placement in plan.placements],
+        waiting=[_waiting(waiting) for waiting in plan.waiting],
+        notices=[_notice(notice) for notice in plan.notices],
+        cost={"before": _money(plan.cost.before), "after": _money(plan.cost.after)},
+        summary={change.name.lower(): count for change, count in tally(plan.actions).items()},
+    )
+
+
+def status_document(status: Status) -> Document:
+    return _versioned(
+        deployment=status.deployment,
+        commit=status.commit,
+        attempted_commit=status.attempted_commit,
+        attempt_error=status.attempt_error,
+        last_good_pass=_time(status.last_good_pass),
+        instances=[_instance(instance) for instance in status.instances],
+        runs=[_run(run) for run in status.runs],
+        volumes=[_volume(volume) for volume in status.volumes],
+        drift=[_action(action) for action in status.drift],
+        waiting=[_waiting(waiting) for waiting in status.waiting],
+        notices=[_notice(notice) for notice in status.notices],
+        hourly_cost=_money(status.hourly_cost),
+        budget=status.budget,
+        spend={
+            "total": _money(sum(spent for _, spent in status.spend_by_fleet)),
+            "by_fleet": {fleet: _money(spent) for fleet, spent in status.spend_by_fleet},
+        },
+    )
+
+
+def problems_document(problems: Iterable[Problem]) -> Document:
+    return _versioned(problems=[_pick(problem, "severity code file line message") for problem in problems])
+
+
+def explanation_document(explanation: Explanation) -> Document:
+    fleets = [_verdict(verdict) for verdict in explanation.fleets]
+    return _versioned(run=explanation.run, summary=explanation.summary, fleets=fleets)
+
+
+def history_document(commits: Iterable[CommitHistory]) -> Document:
+    return _versioned(commits=[_commit(history) for history in commits])
+
+
+def offers_document(offers: Iterable[Offer], launchable: Collection[str]) -> Document:
+    return _versioned(offers=[_offer(offer) | {"launchable": offer.backend in launchable} for offer in offers])
+
+
+def groups_document(groups: Iterable[OfferGroup]) -> Document:
+    return _versioned(groups=[_group(group) for group in groups])
+
+
+def _versioned(**members: Any) -> Document:
+    return {"format_version": FORMAT_VERSION, **members}
+
+
+def _pick(value: object, names: str, **more: Any) -> Document:
+    return {name: getattr(value, name) for name in names.split()} | more
+
+
+def _money(amount: float) -> float:
+    """Sums differ in their last bits with the order of their terms."""
+    return round(amount, 6) + 0.0  # and -0.0 becomes 0.0
+
+
+def _time(at: float | None) -> str | None:
+    return None if at is None else moment(at, "%Y-%m-%dT%H:%M:%SZ")
+
+
+def _hardware(hardware: Hardware) -> Document:
+    return _pick(hardware, "cpus memory arch gpu_count gpu_name gpu_memory gpu_vendor disk")
+
+
+def _offer(offer: Offer) -> Document:
+    names = "backend region instance_type spot price needs_reservation"
+    return _pick(offer, names, zones=list(offer.zones), hardware=_hardware(offer.hardware))
+
+
+def _action(action: Action) -> Document:
+    document = _pick(action, "kind target reason replaces")
+    if action.fleet is not None:
+        document["fleet"] = action.fleet
+    if action.offer is not None:
+        document["offer"] = _offer(action.offer) | _pick(action, "zone reservation")
+    return document
+
+
+def _placement(placement: Placement) -> Document:
+    return _pick(placement, "run replica rank fleet instance blocks", gpus=list(placement.gpus))
+
+
+def _waiting(waiting: Waiting) -> Document:
+    return _pick(waiting, "target code message stuck")
+
+
+def _notice(notice: Notice) -> Document:
+    return _pick(notice, "target code message severity")
+
+
+def _instance(instance: InstanceView) -> Document:
+    return _pick(
+        instance,
+        "name fleet status total_blocks busy_blocks zone address note",
+        # A machine that is still booting has not told us its devices' ids.
+        gpu_count=len(instance.gpus) or instance.offer.hardware.gpu_count,
+        gpus=[{"id": device, "run": run} for device, run in instance.gpus],
+        runs=list(instance.runs),
+        offer=_offer(instance.offer),
+    )
+
+
+def _job(job: JobView) -> Document:
+    return _pick(
+        job,
+        "id replica rank attempt status fleet where exit_code reason",
+        gpus=list(job.gpus),
+        created_at=_time(job.created_at),
+        started_at=_time(job.started_at),
+        ended_at=_time(job.ended_at),
+    )
+
+
+def _run(run: RunView) -> Document:
+    return _pick(
+        run,
+        "name kind status attempts exit_code reason",
+        jobs=[_job(job) for job in run.jobs],
+        endpoints=[_pick(endpoint, "url replica ready") for endpoint in run.endpoints],
+        spend=_money(run.spend),
+    )
+
+
+def _volume(volume: VolumeView) -> Document:
+    return _pick(volume, "name status backend region zone size attached_to monthly_cost note")
+
+
+def _verdict(verdict: FleetVerdict) -> Document:
+    miss = verdict.nearest_miss
+    return _pick(
+        verdict,
+        "fleet code message considered",
+        machines=[{"name": name, "verdict": fit} for name, fit in verdict.machines],
+        removed=[{"filter": name, "count": count} for name, count in verdict.removed],
+        offers=[_offer(offer) for offer in verdict.offers],
+        nearest_miss=miss and {"offer": _offer(miss.offer), "failed": list(miss.failed), "hint": miss.hint},
+    )
+
+
+def _event(event: Event) -> Document:
+    return _pick(event, "kind target reason outcome message", at=_time(event.at))
+
+
+def _commit(history: CommitHistory) -> Document:
+    commit = history.commit
+    events = [_event(event) for event in history.events]
+    return _pick(commit, "author subject", commit=commit.id, committed_at=_time(commit.committed_at), events=events)
+
+
+def _group(group: OfferGroup) -> Document:
+    return _pick(
+        group,
+        "offers spot_offers min_price max_price",
+        gpus=[{"name": name, "memory": memory} for name, memory in group.gpus],
+        gpu_counts=list(group.gpu_counts),
+        backends=list(group.backends),
+        regions=list(group.regions),
+        min_price_per_gpu=None if group.min_price_per_gpu is None else _money(group.min_price_per_gpu),
+    )

@@ -1,0 +1,76 @@
+"""A plan, and the parts of one that a status shows too."""
+
+from collections.abc import Sequence
+
+from reconciler.core.model.plans import Action, Notice, Plan, Waiting
+from reconciler.report import wording
+from reconciler.report.changes import Change, change_of, housekeeping, notable, summary
+from reconciler.report.terminal.layout import Line, Page, Span, line, page, section
+
+SEVERITY_STYLES = {"error": "bold red", "warning": "yellow"}
+
+_CHANGE_STYLES = {
+    Change.ADD: "green",
+    Change.CHANGE: "yellow",
+    Change.REPLACE: "magenta",
+    Change.REMOVE: "red",
+    Change.HOUSEKEEPING: "dim",
+}
+
+
+def plan_text(plan: Plan) -> Page:
+    placements = [
+        line(f"    {wording.job(each.run, each.replica, each.rank)} on {wording.share(each)}", hang=6)
+        for each in plan.placements
+    ]
+    return page(
+        section(f"Changes for {wording.short_commit(plan.commit) or 'the working tree'}", action_lines(plan.actions)),
+        section("Placements", placements),
+        section("Waiting", waiting_lines(plan.waiting)),
+        section("Notices", notice_lines(plan.notices)),
+        [line((summary(plan), "bold")), *_cost_lines(plan)],
+    )
+
+
+def verb(change: Change, kind: str) -> Span:
+    return f"{change.value:>3} {kind} ", _CHANGE_STYLES[change]
+
+
+def action_lines(actions: Sequence[Action]) -> list[Line]:
+    lines = []
+    for action in notable(actions):
+        lines.append(line(verb(change_of(action), action.kind), (action.target, "bold"), f": {action.reason}", hang=6))
+        if action.offer:
+            offer = wording.offer(action.offer, action.zone, action.reservation)
+            lines.append(line("      ", (wording.hourly(action.offer.price), "cyan"), f"  {offer}", hang=8))
+    if chores := housekeeping(actions):
+        lines.append(line((f"    housekeeping: {chores}", "dim"), hang=6))
+    return lines
+
+
+def waiting_lines(waiting: Sequence[Waiting]) -> list[Line]:
+    return [
+        line(
+            ("  ! ", "bold red") if each.stuck else "    ",
+            (each.target, "bold"),
+            (f" ({each.code})", "yellow"),
+            f": {each.message}",
+            hang=6,
+        )
+        for each in waiting
+    ]
+
+
+def notice_lines(notices: Sequence[Notice]) -> list[Line]:
+    return [
+        line("    ", (f"{each.severity}: ", SEVERITY_STYLES[each.severity]), f"{each.target}: {each.message}", hang=6)
+        for each in notices
+    ]
+
+
+def _cost_lines(plan: Plan) -> list[Line]:
+    before, after = map(wording.hourly, plan.cost)
+    if change := wording.cost_change(plan.cost):
+        style = "yellow" if plan.cost.after > plan.cost.before else "green"
+        return [line(f"Cost: {before} -> {after} ", (f"({change})", style), hang=6)]
+    return [line(f"Cost: {after}, unchanged.")] if plan.actions or plan.cost.after else []

@@ -1,0 +1,144 @@
+"""What is there now: in full, and in a few lines for a live display."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from reconciler.core.model.views import InstanceView, RunView, Status, VolumeView
+from reconciler.report import wording
+from reconciler.report.terminal.layout import Line, Page, Part, Span, line, page, section, table
+from reconciler.report.terminal.plan import action_lines, notice_lines, waiting_lines
+from reconciler.report.tones import Tone, tone_of
+
+# A live display that is taller than the terminal cannot be redrawn.
+PROGRESS_ROWS = 10
+
+_STYLES: dict[Tone, str] = {"good": "green", "active": "cyan", "pending": "yellow", "bad": "bold red", "quiet": "dim"}
+
+
+def status_text(status: Status) -> Page:
+    empty = not (status.instances or status.runs or status.volumes)
+    endpoints = [
+        (run.name, str(each.replica), ("yes", "green") if each.ready else ("no", "yellow"), each.url)
+        for run in status.runs
+        for each in run.endpoints
+    ]
+    spend = [(fleet, wording.dollars(spent)) for fleet, spent in status.spend_by_fleet if spent]
+    return page(
+        _heading(status),
+        [line("No machines, runs or volumes.")] if empty else [],
+        _machines(status.instances),
+        _runs(status.runs),
+        table(("ENDPOINT", "REPLICA", "READY", "URL"), endpoints),
+        _volumes(status.volumes),
+        table(("FLEET", "SPENT"), spend, right=("SPENT",)),
+        section("Drift: the next pass would", action_lines(status.drift)),
+        section("Waiting", waiting_lines(status.waiting)),
+        section("Notices", notice_lines(status.notices)),
+    )
+
+
+def progress_text(status: Status) -> Page:
+    reasons = {each.target: each.message for each in status.waiting}
+    rows = [
+        (run.name, run.status, reasons.get(f"run/{run.name}") or _where(run))
+        for run in status.runs
+        if run.status not in ("done", "failed", "terminated")
+    ]
+    rows += [(each.name, each.status, each.note) for each in status.instances if each.status not in ("idle", "busy")]
+    totals = [
+        _totals("Runs", (run.status for run in status.runs)),
+        _totals("Machines", (each.status for each in status.instances)),
+        wording.hourly(status.hourly_cost) if status.hourly_cost else "",
+    ]
+    lines = [line((" ".join(filter(None, totals)) or "Nothing is running.", "bold"))]
+    for name, state, detail in rows[:PROGRESS_ROWS]:
+        lines.append(line(f"  {name} ", _state(state), (detail and f": {detail}", "dim"), hang=4))
+    if len(rows) > PROGRESS_ROWS:
+        lines.append(line((f"  and {len(rows) - PROGRESS_ROWS:,} more", "dim")))
+    return page(lines)
+
+
+def _totals(title: str, states: Iterable[str]) -> str:
+    counts = ", ".join(f"{count:,} {state}" for state, count in sorted(Counter(states).items()))
+    return counts and f"{title}: {counts}."
+
+
+def _state(state: str) -> Span:
+    return state, _STYLES[tone_of(state)]
+
+
+def _heading(status: Status) -> list[Line]:
+    facts: dict[str, Part] = {
+        "Deployment": (status.deployment, "bold"),
+        "Applied": wording.short_commit(status.commit) if status.commit else "nothing yet",
+    }
+    if attempt := wording.failed_attempt(status):
+        facts["Attempted"] = (attempt, "bold red")
+    facts["Last good pass"] = wording.last_good_pass(status)
+    budget = "" if status.budget is None else f" of a {wording.hourly(status.budget)} budget"
+    spent = sum(spent for _, spent in status.spend_by_fleet)
+    facts["Cost"] = f"{wording.hourly(status.hourly_cost)}{budget}, {wording.dollars(spent)} spent so far"
+    return [line((f"{label:<16}", "dim"), fact, hang=16) for label, fact in facts.items()]
+
+
+def _with_notes(rows: Sequence[Line], notes: Iterable[str]) -> list[Line]:
+    """Puts each row's note, which may be long, on a line below it."""
+    lines = list(rows[:1])
+    for row, note in zip(rows[1:], notes, strict=True):
+        lines += [row, line((f"  {note}", "dim"))] if note else [row]
+    return lines
+
+
+def _machines(instances: Sequence[InstanceView]) -> list[Line]:
+    rows = [
+        (
+            each.name,
+            _state(each.status),
+            f"{each.busy_blocks}/{each.total_blocks}",
+            wording.gpus(each.offer.hardware) or wording.hardware(each.offer.hardware),
+            wording.place(each.offer, each.zone) + (" spot" if each.offer.spot else ""),
+            wording.dollars(each.offer.price) if each.offer.price else "",
+        )
+        for each in instances
+    ]
+    headings = ("MACHINE", "STATUS", "BUSY", "HARDWARE", "WHERE", "$/H")
+    return _with_notes(table(headings, rows, right=("$/H",)), (each.note for each in instances))
+
+
+def _where(run: RunView) -> str:
+    places = list(dict.fromkeys(job.where for job in run.jobs if job.where))
+    return f"{places[0]} +{len(places) - 1}" if len(places) > 1 else "".join(places)
+
+
+def _runs(runs: Sequence[RunView]) -> list[Line]:
+    rows = [
+        (
+            run.name,
+            run.kind,
+            _state(run.status),
+            str(run.attempts),
+            "" if run.exit_code is None else str(run.exit_code),
+            _where(run),
+            wording.dollars(run.spend) if run.spend else "",
+        )
+        for run in runs
+    ]
+    headings = ("RUN", "TYPE", "STATUS", "TRIES", "EXIT", "WHERE", "SPENT")
+    notes = ("" if run.status == "done" else run.reason for run in runs)
+    return _with_notes(table(headings, rows, right=("TRIES", "EXIT", "SPENT")), notes)
+
+
+def _volumes(volumes: Sequence[VolumeView]) -> list[Line]:
+    rows = [
+        (
+            each.name,
+            _state(each.status),
+            wording.gigabytes(each.size) if each.size else "",
+            f"{each.backend} {each.zone or each.region}",
+            each.attached_to or "",
+            "" if each.monthly_cost is None else f"~{wording.dollars(each.monthly_cost)}",
+        )
+        for each in volumes
+    ]
+    headings = ("VOLUME", "STATUS", "SIZE", "WHERE", "ATTACHED", "$/MONTH")
+    return _with_notes(table(headings, rows, right=("SIZE", "$/MONTH")), (each.note for each in volumes))
