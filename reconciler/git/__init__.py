@@ -1,0 +1,1 @@
+"""Running git, for both the source and the state."""

@@ -1,0 +1,144 @@
+"""Runs git the same way wherever we are started: in a terminal, a hook, CI or cron."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from reconciler.errors import ReconcilerError
+from reconciler.redaction import redact_urls
+from reconciler.git.urls import split_login
+
+Config = tuple[tuple[str, str], ...]
+
+# A hook inherits these, and they would point every command at the hook's own repository.
+_INHERITED = (
+    "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX", "GIT_CONFIG",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_NAMESPACE", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+)  # fmt: skip
+_ENVIRONMENT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LFS_SKIP_SMUDGE": "1",
+}
+_CONFIG: Config = (("core.hooksPath", os.devnull), ("core.fsmonitor", ""), ("log.showSignature", "false"))
+_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$RECONCILER_GIT_USER" "$RECONCILER_GIT_PASSWORD"; }; f'
+
+
+class GitError(ReconcilerError):
+    """A git command failed, or could not be run."""
+
+
+class Result(NamedTuple):
+    status: int
+    output: bytes
+    errors: str  # redacted
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.output).removesuffix("\n")
+
+    @property
+    def complaint(self) -> str:
+        """What git said, on one line and without its advice."""
+        said = self.errors.partition("\nPlease make sure")[0]
+        lines = [line.strip() for line in said.splitlines() if not line.startswith("hint:")]
+        causes = [line.removeprefix("fatal: ").removeprefix("error: ") for line in lines if line]
+        return "; ".join(causes[:4]) or f"git exited with status {self.status}"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Git:
+    """Holds no process between calls, so threads can share one."""
+
+    cwd: Path = Path("/")
+    git_dir: Path | None = None
+    config: Config = ()  # passed in the environment, so it may hold secrets
+    environment: Config = ()
+    timeout: float = 600
+
+    def reaching(self, url: str) -> tuple["Git", str]:
+        """A git that can log in to `url`, and the URL to give it, which is safe on disk and on a command line."""
+        address, login = split_login(url)
+        if login is None:
+            return self, address
+        if login.password is None:
+            # Either a token or a name for the user's own credential helper; git tries both.
+            named = login.site.replace("://", f"://{quote(login.user, safe='')}@")
+            return replace(self, config=(*self.config, (f"url.{named}/.insteadOf", f"{login.site}/"))), address
+        # The empty value drops the user's helpers, which would save the password.
+        helpers = ((f"credential.{login.site}.helper", ""), (f"credential.{login.site}.helper", _HELPER))
+        secrets = (("RECONCILER_GIT_USER", login.user), ("RECONCILER_GIT_PASSWORD", login.password))
+        return replace(self, config=self.config + helpers, environment=self.environment + secrets), address
+
+    def run(self, doing: str, *arguments: str, stdin: bytes = b"") -> Result:
+        """`doing` completes "cannot ..." in the error."""
+        result = self.attempt(*arguments, stdin=stdin)
+        if result.status:
+            raise GitError(redact_urls(f"cannot {doing}: {result.complaint}"))
+        return result
+
+    def ask(self, *arguments: str) -> str | None:
+        """The answer to a question that git may have none for."""
+        result = self.attempt(*arguments)
+        return None if result.status else result.text
+
+    def attempt(self, *arguments: str, stdin: bytes = b"") -> Result:
+        handle = self._start(arguments)
+        process: subprocess.Popen[bytes] = handle.proc
+        try:
+            output, errors = process.communicate(stdin, timeout=self.timeout)
+        except subprocess.TimeoutExpired:
+            return Result(124, b"", f"git {arguments[0]} took more than {self.timeout:g} seconds")
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGTERM)  # git removes its lock files on this one
+        return Result(process.returncode, output, redact_urls(errors.decode(errors="replace")))
+
+    def _start(self, arguments: Sequence[str]) -> Any:
+        try:
+            import git  # slow, and fails where there is no git program
+        except ImportError:
+            raise GitError("cannot run git: install it, or put it on PATH") from None
+        command = [git.Git.GIT_PYTHON_GIT_EXECUTABLE or "git"]
+        if self.git_dir:
+            command.append(f"--git-dir={self.git_dir}")
+        # GitPython can add variables, but not remove them.
+        if unset := [f"-u{name}" for name in _INHERITED if name in os.environ]:
+            command = ["env", *unset, *command]
+        if not os.access(self.cwd, os.X_OK):  # GitPython would run in the current folder instead
+            raise GitError(f"cannot run git in {self.cwd}: the folder is missing or may not be entered")
+        try:
+            # In a session of its own there is no terminal for ssh to ask questions on.
+            launcher: Any = git.Git(self.cwd)
+            return launcher.execute(
+                [*command, *arguments],
+                as_process=True,
+                istream=subprocess.PIPE,
+                env=self._variables(),
+                start_new_session=True,
+            )
+        except git.GitCommandNotFound:
+            raise GitError("cannot run git: install it, or put it on PATH") from None
+        except (OSError, ValueError) as error:
+            raise GitError(f"cannot run git: {error}") from None
+
+    def _variables(self) -> dict[str, str]:
+        variables = _ENVIRONMENT | dict(self.environment)
+        theirs = os.environ.get("GIT_CONFIG_COUNT", "")
+        for number, (key, value) in enumerate(_CONFIG + self.config, int(theirs) if theirs.isdecimal() else 0):
+            variables[f"GIT_CONFIG_KEY_{number}"] = key
+            variables[f"GIT_CONFIG_VALUE_{number}"] = value
+            variables["GIT_CONFIG_COUNT"] = str(number + 1)
+        return variables

@@ -1,0 +1,103 @@
+"""Lists and reads files in bulk, from a commit or from the working tree."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from reconciler.git.command import Git, GitError
+from reconciler.spec.desired import Blob
+
+Reader = Callable[[Iterable[str]], dict[str, bytes]]
+Kind = Literal["file", "executable", "symlink"]
+
+_KINDS: dict[str, Kind] = {"100755": "executable", "120000": "symlink"}
+_SUBMODULE = "160000"
+
+
+def list_tree(git: Git, commit: str) -> dict[str, Blob]:
+    listing = git.run(f"list commit {commit}", "ls-tree", "-r", "-z", "--full-tree", "--end-of-options", commit)
+    return dict(_blobs(listing.text, id_column=2))
+
+
+def read_blobs(git: Git, blob_ids: Iterable[str]) -> dict[str, bytes]:
+    wanted = list(dict.fromkeys(blob_ids))
+    if not wanted:
+        return {}
+    request = "".join(f"{blob_id}\n" for blob_id in wanted).encode()
+    output = git.run("read files from git", "cat-file", "--batch", "--buffer", stdin=request).output
+    contents = {}
+    position = 0
+    for blob_id in wanted:
+        start = output.index(b"\n", position) + 1
+        header = output[position:start].split()
+        if header[1:2] != [b"blob"]:
+            raise GitError(f"the repository has no file with the id {blob_id}; check it with `git fsck`")
+        end = start + int(header[2])
+        contents[blob_id] = output[start:end]
+        position = end + 1
+    return contents
+
+
+def list_working_tree(git: Git, root: Path) -> tuple[Mapping[str, Blob], Reader]:
+    """What `git add --all` would stage, without writing it."""
+    doing = "list the working tree"
+    tree = dict(_blobs(git.run(doing, "ls-files", "-z", "--stage").text, id_column=1))
+    edited = git.run(doing, "ls-files", "-z", "--modified", "--others", "--exclude-standard").text.split("\0")[:-1]
+    trust_modes = git.ask("config", "--bool", "core.fileMode") != "false"
+    kinds: dict[str, Kind] = {}
+    for name in dict.fromkeys(edited):
+        staged = tree.pop(name, Blob(""))
+        if kind := _kind_on_disk(root / name):
+            kinds[name] = kind if trust_modes or "symlink" in (kind, staged.kind) else staged.kind
+    ids = _hash_files(git, root, kinds)
+    tree.update((name, Blob(ids[name], kind)) for name, kind in kinds.items())
+    on_disk = {blob_id: root / name for name, blob_id in ids.items()}
+
+    def read(blob_ids: Iterable[str]) -> dict[str, bytes]:
+        wanted = set(blob_ids)
+        uncommitted = {blob_id: _content(on_disk[blob_id]) for blob_id in wanted & on_disk.keys()}
+        return read_blobs(git, wanted - on_disk.keys()) | uncommitted
+
+    return dict(sorted(tree.items())), read
+
+
+def _blobs(listing: str, id_column: int) -> Iterator[tuple[str, Blob]]:
+    for entry in listing.split("\0")[:-1]:
+        details, _, name = entry.partition("\t")
+        columns = details.split()
+        if columns[0] != _SUBMODULE:
+            yield name, Blob(columns[id_column], _KINDS.get(columns[0], "file"))
+
+
+def _kind_on_disk(path: Path) -> Kind | None:
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise GitError(f"cannot read {path}: {error.strerror}") from None
+    if stat.S_ISLNK(mode):
+        return "symlink"
+    if stat.S_ISREG(mode):
+        return "executable" if mode & stat.S_IXUSR else "file"
+    return None
+
+
+def _hash_files(git: Git, root: Path, kinds: Mapping[str, Kind]) -> dict[str, str]:
+    doing = "read the working tree"
+    files = [name for name, kind in kinds.items() if kind != "symlink"]
+    # Quoted byte by byte, as a name may hold a line break.
+    request = b"".join(b'"%s"\n' % b"".join(b"\\%03o" % byte for byte in os.fsencode(name)) for name in files)
+    ids = dict(zip(files, git.run(doing, "hash-object", "--stdin-paths", stdin=request).text.split(), strict=True))
+    for link in kinds.keys() - ids.keys():
+        ids[link] = git.run(doing, "hash-object", "--stdin", stdin=_content(root / link)).text
+    return ids
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+    except OSError as error:
+        raise GitError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,183 @@
+"""A git repository, read one commit at a time."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from reconciler.core.model.records import CommitInfo
+from reconciler.files import exclusively, replace_file
+from reconciler.git.command import Git, GitError
+from reconciler.git.urls import identity_of, is_url, split_login
+from reconciler.redaction import redact_urls
+from reconciler.source.objects import Reader, list_tree, list_working_tree, read_blobs
+from reconciler.spec.desired import Blob
+
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+
+
+class Repository:
+    def __init__(self, git_dir: Path, worktree: Path | None, mirror_of: str | None = None) -> None:
+        self.git_dir = git_dir
+        self.worktree = worktree
+        self._mirror_of = mirror_of
+        self._git = Git(worktree or git_dir, git_dir)
+
+    @classmethod
+    def open(cls, location: str, cache: Path) -> "Repository":
+        """`location` is a folder anywhere in a repository, or a URL, which is mirrored under `cache`."""
+        if is_url(location) and not os.path.isdir(location):
+            mirror = cls(cache.absolute() / "mirrors" / _digest(split_login(location)[0]), None, location)
+            mirror._update_mirror(location)
+            return mirror
+        folder = Path(os.path.expanduser(location)).absolute()
+        if not os.path.isdir(folder):
+            raise GitError(f"cannot open the repository {location}: there is no such folder")
+        git = Git(folder)
+        git_dir = git.run(f"open the repository at {folder}", "rev-parse", "--absolute-git-dir").text
+        worktree = git.ask("rev-parse", "--show-toplevel")
+        return cls(Path(git_dir), Path(worktree) if worktree else None)
+
+    @cached_property
+    def origin_url(self) -> str | None:
+        """May hold a token: redact it before showing it."""
+        url = self._mirror_of or (self._git.ask("config", "--get-all", "remote.origin.url") or "").partition("\n")[0]
+        if not url or is_url(url):
+            return url or None
+        return os.path.normpath(self._git.cwd / os.path.expanduser(url))
+
+    @property
+    def identity(self) -> str | None:
+        return identity_of(self.origin_url) if self.origin_url else None
+
+    def resolve(self, ref: str) -> str:
+        if commit := self._find(ref):
+            return commit
+        where = redact_urls(str(self._mirror_of or self._git.cwd))
+        advice = "commit your files first, or name a branch with --ref" if ref == "HEAD" else "check the name, or fetch"
+        raise GitError(f"{ref!r} is not a commit in {where}: {advice}")
+
+    def fetch(self, ref: str) -> str:
+        """The commit that `ref` now means upstream. A commit id or a detached HEAD has no upstream, and stays put."""
+        if self._mirror_of:
+            self._update_mirror(self._mirror_of)
+            return self.resolve(ref)
+        upstream = self._upstream(ref) if self.origin_url else None
+        if upstream is None:
+            return self.resolve(ref)
+        remote, name = upstream
+        landing = f"refs/reconciler/fetched/{_digest(f'{remote} {name}')}"
+        with self._fetching(self.git_dir / "reconciler" / "fetch.lock"):
+            self._git.run(f"fetch {name} from {remote}", *_FETCH, "--", remote, f"+{name}:{landing}")
+            return self.resolve(landing)
+
+    def tree(self, commit: str) -> Mapping[str, Blob]:
+        """Every file, by its path from the top of the repository. Submodules are left out."""
+        return list_tree(self._git, commit)
+
+    def read(self, blob_ids: Iterable[str]) -> dict[str, bytes]:
+        return read_blobs(self._git, blob_ids)
+
+    def working_tree(self) -> tuple[Mapping[str, Blob], Reader]:
+        """Like `tree` and `read`, for the files as they are on disk."""
+        if self.worktree is None:
+            raise GitError("a bare repository or a URL has no working tree: run this in a checkout")
+        return list_working_tree(self._git, self.worktree)
+
+    def has_uncommitted(self, folder: str) -> bool:
+        if self.worktree is None:
+            return False
+        status = ("status", "--porcelain", "--untracked-files=normal", "--", f":(literal){folder or '.'}")
+        return bool(self._git.run("look for uncommitted edits", *status).output)
+
+    def info(self, commit: str) -> CommitInfo:
+        commit_id, author, committed_at, subject = self._log("%H%x00%an%x00%ct%x00%s", commit, "-1").split("\0", 3)
+        return CommitInfo(commit_id, author, subject.strip(), float(committed_at or 0))
+
+    def is_ancestor(self, older: str, newer: str) -> bool | None:
+        """None if either commit is not here, or a shallow clone hides the answer."""
+        status = self._ancestry(older, newer)
+        if status != 1:
+            return True if status == 0 else None
+        shallow = self._git.ask("rev-parse", "--is-shallow-repository") != "false"
+        return None if shallow and self._ancestry(newer, older) != 0 else False
+
+    def trailers(self, since: str | None, commit: str, key: str) -> list[str]:
+        """The values of a trailer in the commits after `since`, or in `commit` alone if `since` is not here."""
+        start = self._find(since) if since else None
+        layout = f"%(trailers:key={key},valueonly,unfold)"
+        values = self._log(layout, commit, f"^{start}" if start else "-1")
+        return [value.strip() for value in values.splitlines() if value.strip()]
+
+    def checked_out_name(self, folder: str = "") -> str | None:
+        """The deployment last applied from this checkout. `folder` tells several in one repository apart."""
+        try:
+            return self._name_file(folder).read_text().strip() or None
+        except (OSError, UnicodeError):
+            return None
+
+    def remember_name(self, name: str, folder: str = "") -> None:
+        if self.checked_out_name(folder) != name:
+            with suppress(OSError):
+                replace_file(self._name_file(folder), f"{name}\n".encode())
+
+    def _name_file(self, folder: str) -> Path:
+        return self.git_dir / "reconciler" / f"name-{_digest(os.path.normpath(folder))}"
+
+    def _find(self, ref: str) -> str | None:
+        found = self._git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return found if found and found.isalnum() else None
+
+    def _ancestry(self, older: str, newer: str) -> int:
+        return self._git.attempt("merge-base", "--is-ancestor", "--end-of-options", older, newer).status
+
+    def _log(self, layout: str, commit: str, limit: str) -> str:
+        arguments = ("log", "--encoding=UTF-8", f"--format={layout}", limit, "--end-of-options", commit, "--")
+        return self._git.run(f"read commit {commit}", *arguments).output.decode(errors="replace")
+
+    def _upstream(self, ref: str) -> tuple[str, str] | None:
+        """The remote, and the name there, that `ref` follows."""
+        if ref == "HEAD":
+            full_name = self._git.ask("symbolic-ref", "--quiet", "HEAD") or ""
+        else:
+            full_name = self._git.ask("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref) or ""
+        if full_name.startswith("refs/heads/"):
+            section = f"branch.{full_name.removeprefix('refs/heads/')}"
+            remote, merge = (self._git.ask("config", f"{section}.{key}") for key in ("remote", "merge"))
+            return (remote, merge) if remote and merge and remote != "." else ("origin", full_name)
+        if tracking := re.fullmatch(r"refs/remotes/([^/]+)/(.+)", full_name):
+            return tracking[1], f"refs/heads/{tracking[2]}"
+        if full_name.startswith("refs/"):
+            return "origin", full_name
+        if self._find(ref) or self._git.attempt("check-ref-format", f"refs/{ref}").status:
+            return None
+        return "origin", ref.removeprefix("origin/")
+
+    def _update_mirror(self, url: str) -> None:
+        doing = f"fetch {url}"
+        git, address = self._git.reaching(url)
+        with self._fetching(self.git_dir.with_suffix(".lock")):
+            head = Git().reaching(url)[0].run(doing, "ls-remote", "--symref", "--", address, "HEAD").text
+            if not (self.git_dir / "objects").exists():
+                hashes = "sha256" if re.search(r"^\w{64}\t", head, re.MULTILINE) else "sha1"
+                Git().run(doing, "init", "--bare", "--template=", f"--object-format={hashes}", str(self.git_dir))
+            git.run(doing, *_FETCH, "--prune", "--", address, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            default = re.match(r"ref: (\S+)\tHEAD", head)
+            # With no default branch upstream, HEAD must not fall back on whichever branch `init` named.
+            git.run(doing, "symbolic-ref", "HEAD", default[1] if default else "refs/reconciler/no-default-branch")
+
+    @contextmanager
+    def _fetching(self, lock: Path) -> Iterator[None]:
+        """Fetches that overlap would fail on each other's ref locks."""
+        try:
+            with exclusively(lock):
+                yield
+        except OSError as error:
+            raise GitError(f"cannot fetch into {self.git_dir}: {error.strerror}") from None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

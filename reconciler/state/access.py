@@ -1,0 +1,138 @@
+"""The ways into a state: read it, write it, unlock it, move it."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reconciler.errors import ReconcilerError, StateLocked
+from reconciler.state.database import Database
+from reconciler.state.envelope import Envelope
+from reconciler.state.errors import StateMissing, StateUnusable
+from reconciler.state.lease import DEFAULT_SECONDS, Lease, Timing, break_lease
+from reconciler.state.local import lock_file, read_file
+from reconciler.state.place import StatePlace
+from reconciler.state.session import Keeper, Session
+from reconciler.state.stores import open_store
+
+# Notes in a database that may no longer be used. Each holds the new location.
+_MOVING = "moving_to"
+_MOVED = "moved_to"
+
+
+def read_state(place: StatePlace) -> Database | None:
+    """A private copy, or None if there definitely is no state. Takes no lock and changes nothing."""
+    database = _read(place)
+    if database:
+        _refuse_if_moved(database, place)
+    return database
+
+
+@contextmanager
+def write_state(place: StatePlace, operation: str, *, create: bool, lock_timeout: float = 0) -> Iterator[Session]:
+    """A new state comes into being with its first save; a local one does so even without `create`."""
+    with _keep(place, operation, create, lock_timeout) as keeper:
+        session = Session(keeper)
+        _refuse_if_moved(session.database, place)
+        yield session
+
+
+def unlock(place: StatePlace) -> str:
+    """Frees a shared state, and returns a sentence on what was released."""
+    if place.shared:
+        if holder := break_lease(open_store(place)):
+            return f"Released the lease on {place} of {holder.describe(time.time())}."
+    elif place.home.exists():
+        try:
+            with lock_file(place.file, "unlock", 0):
+                pass
+        except StateLocked as error:
+            held = str(error).rpartition("; ")[0]
+            raise StateLocked(f"{held}; that process is alive, and the lock goes when it ends") from None
+    return f"The state at {place} is not locked."
+
+
+def move_state(source: StatePlace, destination: StatePlace, *, lock_timeout: float = 0) -> None:
+    """The source is closed before the copy is made, so at no moment can both be used. Repeat it if it is cut short."""
+    if str(source) == str(destination):
+        raise ReconcilerError(f"the state is already at {destination}")
+    with _keep(source, "move-state", True, lock_timeout) as keeper:
+        if keeper.read() is None:
+            raise StateMissing(f"there is no state at {source} to move")
+        session = Session(keeper)
+        resuming = session.database.note(_MOVING) == destination.location
+        if not resuming:
+            _refuse_if_moved(session.database, source)
+        with _keep(destination, "move-state", True, lock_timeout) as target:
+            occupant = _occupant(target)
+            if occupant is None:
+                _copy(session, target, destination)
+            elif not resuming or occupant.load().deployment.epoch != session.database.load().deployment.epoch:
+                raise ReconcilerError(f"{destination} already holds a state, so nothing was moved")
+        session.database.set_note(_MOVING, None)
+        session.save_note(_MOVED, destination.location)
+
+
+def _copy(session: Session, target: Keeper, destination: StatePlace) -> None:
+    with Database(session.database.to_bytes()) as copy:
+        copy.set_note(_MOVING, None)
+        data = copy.to_bytes()
+    session.save_note(_MOVING, destination.location)
+    try:
+        target.write(data)
+    except ReconcilerError:
+        arrived = _read(destination)
+        if arrived is None or arrived.note(_MOVED):
+            session.save_note(_MOVING, None)
+        raise
+
+
+def _occupant(keeper: Keeper) -> Database | None:
+    """What a state that moved away left behind may be written over, so that it can move back."""
+    data = keeper.read()
+    database = None if data is None else Database(data, keeper.where)
+    return None if database is None or database.note(_MOVED) else database
+
+
+def _read(place: StatePlace) -> Database | None:
+    if place.shared:
+        found = open_store(place).read()
+        data = Envelope.parse(found.data, str(place)).database(str(place)) if found else None
+    else:
+        data = read_file(place.file)
+    return None if data is None else Database(data, str(place))
+
+
+@contextmanager
+def _keep(place: StatePlace, operation: str, create: bool, lock_timeout: float) -> Iterator[Keeper]:
+    if not place.shared:
+        with lock_file(place.file, operation, lock_timeout) as keeper:
+            yield keeper
+        return
+    lease = Lease(open_store(place), operation, Timing(_lease_seconds()), lock_timeout)
+    if not lease.exists and not create:
+        raise StateMissing(
+            f"there is no state at {place}: check `name` and `state` in the settings, "
+            "or run `apply --create-state` if this deployment is new or its state is lost"
+        )
+    with lease.kept_alive():
+        yield lease
+
+
+def _lease_seconds() -> float:
+    text = os.environ.get("RECONCILER_LEASE_SECONDS")
+    try:
+        seconds = float(text or DEFAULT_SECONDS)
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds < math.inf:
+        raise ReconcilerError(f"RECONCILER_LEASE_SECONDS must be a number of seconds above 0, not {text!r}")
+    return seconds
+
+
+def _refuse_if_moved(database: Database, place: StatePlace) -> None:
+    if location := database.note(_MOVED):
+        raise StateUnusable(f"the state at {place} has moved: set `state: {location}` in the settings")
+    if location := database.note(_MOVING):
+        raise StateUnusable(f"the state at {place} is being moved to {location}; if that was cut short, move it again")

@@ -1,0 +1,54 @@
+"""Records as JSON, by field name."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+_NEVER_STORED = "private_key"
+
+
+def encode(record: object) -> str:
+    text = storable(_ENCODER.encode(record))
+    decode(type(record), [text])  # one record that cannot be read back would lock everyone out of the state
+    return text
+
+
+def decode(kind: type[T], texts: Iterable[str]) -> list[T]:
+    validate = _adapter(kind).validator.validate_json
+    return [validate(text) for text in texts]
+
+
+def storable(text: str) -> str:
+    """File names and output that were not UTF-8 hold characters that SQLite refuses."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    names = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
+    return tuple(name for name in names if name != _NEVER_STORED)
+
+
+def _by_name(record: object) -> dict[str, object]:
+    # Left to pydantic or json, a named tuple becomes a list, and a field added in its middle would shift the rest.
+    if isinstance(record, Mapping):
+        return dict(record)
+    values = {}
+    for name in _field_names(type(record)):  # type: ignore[arg-type]
+        value = getattr(record, name)
+        values[name] = _by_name(value) if isinstance(value, tuple) and hasattr(value, "_fields") else value
+    return values
+
+
+_ENCODER = json.JSONEncoder(default=_by_name, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,203 @@
+"""The records, in a SQLite database that is worked on in memory and stored whole."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+from pydantic import ValidationError
+
+from reconciler.core.model.records import (
+    CommitInfo,
+    Deployment,
+    Event,
+    FleetRecord,
+    Instance,
+    Job,
+    Records,
+    RunRecord,
+    VolumeRecord,
+)
+from reconciler.core.model.views import CommitHistory, Rental
+from reconciler.state.codec import decode
+from reconciler.state.errors import damaged, too_new
+from reconciler.state.pruning import IS_LATEST, prune
+from reconciler.state.rows import write_history, write_note, write_records
+
+T = TypeVar("T")
+
+_NAMED = "(SELECT value FROM json_each(?))"
+
+
+class Database:
+    def __init__(self, data: bytes | None = None, where: str = "memory") -> None:
+        """Opens a copy of `data`, or a new database. `where` names it in errors."""
+        import sqlite_utils  # slow, and many commands open no state
+
+        from reconciler.state import migrations
+
+        self._where = where
+        self._lock = threading.RLock()
+        self._pruned = False
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        try:
+            with self._using():
+                version = 0 if data is None else self._accept(data, migrations.APPLICATION_ID)
+                if version > len(migrations.MIGRATIONS):
+                    raise too_new(where, version, len(migrations.MIGRATIONS))
+                self._connection.execute("PRAGMA secure_delete = ON")
+                migrations.migrate(sqlite_utils.Database(self._connection, execute_plugins=False), version)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def load(self, run_names: Collection[str] = ()) -> Records:
+        """Everything that is not finished history, and the named runs."""
+        with self._using():
+            jobs = self._by_key(Job, "jobs WHERE open = 1")
+            names = json.dumps([*run_names, *{job.label.run for job in jobs.values()}])
+            deployment = self._records(Deployment, "notes WHERE key = 'deployment'")
+            return Records(
+                deployment=deployment[0] if deployment else Deployment(),
+                fleets=self._by_key(FleetRecord, "fleets"),
+                instances=self._by_key(Instance, "instances WHERE open = 1"),
+                runs=self._by_key(RunRecord, f"runs WHERE open = 1 OR key IN {_NAMED}", names),
+                jobs=jobs,
+                volumes=self._by_key(VolumeRecord, "volumes"),
+            )
+
+    def last_good_spec(self) -> str | None:
+        return self.note("spec")
+
+    def latest_jobs(self, run_names: Collection[str]) -> dict[str, list[Job]]:
+        """The last attempt of each run's last submission; of a service, each replica's. Leaves out runs with none."""
+        source = f"jobs AS job WHERE run IN {_NAMED} AND {IS_LATEST} ORDER BY created_at, rowid"
+        newest = {
+            (job.label.run, job.label.replica, job.label.rank): job
+            for job in self._records(Job, source, json.dumps(list(run_names)))
+        }
+        latest: dict[str, list[Job]] = {}
+        for place in sorted(newest):
+            latest.setdefault(place[0], []).append(newest[place])
+        return latest
+
+    def jobs_of(self, run: str) -> list[Job]:
+        """Oldest first."""
+        jobs = self._records(Job, f"jobs WHERE run IN {_NAMED} ORDER BY created_at", json.dumps([run]))
+        return sorted(
+            jobs, key=lambda job: (job.label.submitted_at, job.label.attempt, job.label.replica, job.label.rank)
+        )
+
+    def recent_jobs(self, limit: int) -> list[Job]:
+        """Newest first."""
+        return self._records(Job, "jobs ORDER BY created_at DESC, key LIMIT ?", limit)
+
+    def rentals(self) -> list[Rental]:
+        """Oldest first. A fleet's pruned machines make one rental, `<fleet>-earlier`, that costs what they did."""
+        rows = self._rows("""
+            SELECT name, fleet, price, rented_at, ended_at FROM instances WHERE rented_at IS NOT NULL UNION ALL
+            SELECT fleet || '-earlier', fleet, dollars * 3600 / (ended_at - rented_at), rented_at, ended_at
+            FROM pruned_rentals ORDER BY rented_at, name
+        """)
+        return [Rental(*row) for row in rows]
+
+    def spend_by_run(self, now: float) -> dict[str, float]:
+        query = """
+            SELECT run, total(dollars) FROM (
+                SELECT run, price * max(coalesce(ended_at, ?) - started_at, 0) / 3600 AS dollars
+                FROM jobs WHERE started_at IS NOT NULL UNION ALL SELECT run, dollars FROM pruned_jobs
+            ) GROUP BY run ORDER BY run
+        """
+        return dict(self._rows(query, now))
+
+    def history(self, limit: int) -> list[CommitHistory]:
+        """The commit last acted on comes first, and each one's events in the order they happened."""
+        return [
+            CommitHistory(commit, tuple(self._records(Event, "events WHERE commit_id = ? ORDER BY id", commit.id)))
+            for commit in self._records(CommitInfo, "commits ORDER BY position DESC LIMIT ?", limit)
+        ]
+
+    def note(self, key: str) -> str | None:
+        return next((text for (text,) in self._rows("SELECT record FROM notes WHERE key = ?", key)), None)
+
+    def set_note(self, key: str, text: str | None) -> None:
+        with self._using(), self._connection:
+            write_note(self._connection, key, text)
+
+    def write(
+        self,
+        before: Records,
+        after: Records,
+        events: Sequence[Event] = (),
+        *,
+        commit: CommitInfo | None = None,
+        spec: str | None = None,
+    ) -> bool:
+        """Changes this copy, in one transaction, and says whether there was anything to change."""
+        with self._lock, self._connection as connection:
+            changes = connection.total_changes
+            write_records(connection, before, after)
+            write_history(connection, commit, events)
+            if spec is not None:
+                write_note(connection, "spec", spec)
+            changed = connection.total_changes != changes
+            if changed and not self._pruned:
+                prune(connection, after)
+                self._pruned = True
+            return changed
+
+    def to_bytes(self) -> bytes:
+        with self._using():
+            return self._connection.serialize()
+
+    def revert(self, data: bytes) -> None:
+        """Goes back to an earlier `to_bytes`."""
+        with self._using():
+            self._connection.deserialize(data)
+
+    def _accept(self, data: bytes, application_id: int) -> int:
+        """Takes in `data` if it is a sound database of ours, and returns its version."""
+        if not data:
+            raise damaged(self._where, "it is empty")
+        self._connection.deserialize(data)
+        if self._rows("PRAGMA application_id") != [(application_id,)]:
+            raise damaged(self._where, "it is some other program's database")
+        if self._rows("PRAGMA quick_check(1)") != [("ok",)]:
+            raise damaged(self._where, "it fails SQLite's integrity check")
+        return int(self._rows("PRAGMA user_version")[0][0])
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._using():
+            return self._connection.execute(query, values).fetchall()
+
+    def _records(self, kind: type[T], source: str, *values: object) -> list[T]:
+        with self._using():
+            return decode(kind, (text for (text,) in self._rows(f"SELECT record FROM {source}", *values)))
+
+    def _by_key(self, kind: type[T], source: str, *values: object) -> dict[str, T]:
+        with self._using():
+            texts = dict(sorted(self._rows(f"SELECT key, record FROM {source}", *values)))
+            return dict(zip(texts, decode(kind, texts.values()), strict=True))
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.ProgrammingError:
+                raise  # our own mistake, such as use after closing
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                raise damaged(self._where, " ".join(str(error).split())[:80]) from None
+            except ValidationError as error:
+                raise damaged(self._where, f"a record of type {error.title} cannot be read") from None

@@ -1,0 +1,54 @@
+"""The last output of finished jobs, kept after their machines are gone."""
+
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from reconciler.files import replace_file, trim_folder
+from reconciler.state.errors import StoreError
+from reconciler.state.local import read_file
+from reconciler.state.place import StatePlace
+from reconciler.state.stores import open_bucket
+from reconciler.state.stores.protocol import Bucket
+
+KEPT_FILES = 5000
+KEPT_BYTES = 512 * 2**20
+TRIM_EVERY = 100
+
+
+class LogArchive:
+    """Beside a state in a bucket, else in the home folder: everyone who can clone could read it in git."""
+
+    def __init__(self, place: StatePlace) -> None:
+        self._place = place
+        self._puts = 0
+
+    def put(self, job_id: str, data: bytes) -> None:
+        if self._bucket:
+            self._bucket.put(self._suffix(job_id), data)
+            return
+        path = self._path(job_id)
+        try:
+            replace_file(path, data)
+            if self._puts % TRIM_EVERY == 0:
+                trim_folder(path.parent, max_files=KEPT_FILES, max_bytes=KEPT_BYTES)
+        except OSError as error:
+            raise StoreError(f"cannot write {path}: {error.strerror}") from None
+        self._puts += 1
+
+    def get(self, job_id: str) -> bytes | None:
+        return self._bucket.get(self._suffix(job_id)) if self._bucket else read_file(self._path(job_id))
+
+    @cached_property
+    def _bucket(self) -> Bucket | None:
+        return open_bucket(self._place)
+
+    def _suffix(self, job_id: str) -> str:
+        return f".logs/{_file_name(job_id)}"
+
+    def _path(self, job_id: str) -> Path:
+        return self._place.home / "logs" / _file_name(job_id)
+
+
+def _file_name(job_id: str) -> str:
+    return f"{quote(job_id, safe='')}.log"

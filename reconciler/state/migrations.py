@@ -1,0 +1,53 @@
+"""The tables. Migration N takes a database from version N-1 to N; a released one is never edited."""
+
+from collections.abc import Callable
+
+import sqlite_utils
+
+APPLICATION_ID = 0x52434E4C
+
+
+def _first_tables(db: sqlite_utils.Database) -> None:
+    # `record` is the JSON. The columns beside it repeat what queries need; `open` marks what a pass has to load.
+    db.executescript(f"""
+        PRAGMA auto_vacuum = FULL;
+        PRAGMA application_id = {APPLICATION_ID};
+        CREATE TABLE notes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+        CREATE TABLE fleets (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+        CREATE TABLE volumes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+        CREATE TABLE runs (key TEXT PRIMARY KEY, open INTEGER NOT NULL, record TEXT NOT NULL);
+        CREATE TABLE instances (
+            key TEXT PRIMARY KEY, open INTEGER NOT NULL, name TEXT NOT NULL, fleet TEXT NOT NULL, price REAL NOT NULL,
+            rented_at REAL, ended_at REAL, record TEXT NOT NULL
+        );
+        CREATE TABLE jobs (
+            key TEXT PRIMARY KEY, open INTEGER NOT NULL, run TEXT NOT NULL, submitted_at REAL NOT NULL,
+            attempt INTEGER NOT NULL, lane INTEGER NOT NULL, created_at REAL NOT NULL, price REAL NOT NULL,
+            started_at REAL, ended_at REAL, record TEXT NOT NULL
+        );
+        CREATE TABLE commits (key TEXT PRIMARY KEY, position INTEGER NOT NULL, record TEXT NOT NULL);
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY, commit_id TEXT NOT NULL, target TEXT NOT NULL, kind TEXT NOT NULL,
+            record TEXT NOT NULL
+        );
+        CREATE TABLE pruned_jobs (run TEXT PRIMARY KEY, dollars REAL NOT NULL);
+        CREATE TABLE pruned_rentals (
+            fleet TEXT PRIMARY KEY, dollars REAL NOT NULL, rented_at REAL NOT NULL, ended_at REAL NOT NULL
+        );
+        CREATE INDEX runs_open ON runs (open);
+        CREATE INDEX instances_open ON instances (open, ended_at);
+        CREATE INDEX jobs_open ON jobs (open, created_at);
+        CREATE INDEX jobs_run ON jobs (run, submitted_at, lane, attempt);
+        CREATE INDEX events_target ON events (target, kind);
+        CREATE INDEX events_commit ON events (commit_id);
+    """)
+
+
+MIGRATIONS: list[Callable[[sqlite_utils.Database], None]] = [_first_tables]
+
+
+def migrate(db: sqlite_utils.Database, version: int) -> None:
+    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+        migration(db)
+        db.conn.execute(f"PRAGMA user_version = {number}")
+        db.conn.commit()

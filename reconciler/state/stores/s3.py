@@ -1,0 +1,59 @@
+"""An object in S3, versioned by its ETag."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from reconciler.state.errors import StoreError
+from reconciler.state.stores.protocol import Stored
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+
+class S3Store:
+    def __init__(self, bucket: str, key: str) -> None:
+        self.where = f"s3://{bucket}/{key}"
+        self._bucket = bucket
+        self._key = key
+
+    def read(self) -> Stored | None:
+        return self._download("")
+
+    def write(self, data: bytes, expected: str | None) -> str:
+        with self._calling("write", "") as client:
+            if expected is None:
+                return client.put_object(Bucket=self._bucket, Key=self._key, Body=data, IfNoneMatch="*")["ETag"]
+            return client.put_object(Bucket=self._bucket, Key=self._key, Body=data, IfMatch=expected)["ETag"]
+
+    def get(self, suffix: str) -> bytes | None:
+        found = self._download(suffix)
+        return found.data if found else None
+
+    def put(self, suffix: str, data: bytes) -> None:
+        with self._calling("write", suffix) as client:
+            client.put_object(Bucket=self._bucket, Key=self._key + suffix, Body=data)
+
+    def _download(self, suffix: str) -> Stored | None:
+        with self._calling("read", suffix) as client:
+            try:
+                reply = client.get_object(Bucket=self._bucket, Key=self._key + suffix)
+            except client.exceptions.NoSuchKey:
+                return None
+            return Stored(reply["Body"].read(), reply["ETag"])
+
+    @contextmanager
+    def _calling(self, verb: str, suffix: str) -> Iterator["S3Client"]:
+        try:
+            yield self._client
+        except Exception as error:  # botocore, urllib3 and each credential provider have families of their own
+            raise StoreError(f"cannot {verb} {self.where}{suffix}: {error}") from None
+
+    @cached_property
+    def _client(self) -> "S3Client":
+        import boto3
+        from botocore.config import Config
+
+        config = Config(connect_timeout=10, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 2})
+        return boto3.Session().client("s3", config=config)
