@@ -144,7 +144,7 @@ class Connection:
         raise EOFError
 
     def _greet(self, trust: Trust, deadline: float) -> paramiko.Transport:
-        transport = paramiko.Transport(self._dial(deadline))  # type: ignore[arg-type]
+        transport = paramiko.Transport(self._dial(deadline))
         self._resources.callback(transport.close)
         options = transport.get_security_options()
         options.key_types = trust.prefer(options.key_types)
@@ -178,7 +178,7 @@ class Connection:
             raise ShellError(Unreadable(f"jump host of {self.route}: {error}", error.problem.cause)) from None
         self.jump_key = jump.host_key
         opening = in_background(lambda: transport.open_channel("direct-tcpip", target, ("127.0.0.1", 0), timeout=3600))
-        self._resources.callback(opening.add_done_callback, lambda done: done.exception() or _close(done.result()))
+        self._resources.callback(opening.add_done_callback, _close_once_open)
         return opening.result(deadline - time.monotonic())
 
     def _dial_by_command(self, command: str) -> socket.socket:
@@ -193,9 +193,9 @@ class Connection:
         return ours
 
 
-def _close(channel: paramiko.Channel) -> None:
+def _close_once_open(opening: Future[paramiko.Channel]) -> None:
     with suppress(*FAULTS):
-        channel.close()
+        opening.result().close()
 
 
 class _Jumps:

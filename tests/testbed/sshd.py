@@ -91,7 +91,7 @@ class SshHost:
     @property
     def entry(self):
         """This host as an item of a fleet's `hosts`, or as a `proxy_jump`."""
-        entry = dict(hostname=self.hostname, port=self.port, user=self.user, identity_file=str(self.identity_file))
+        entry = {key: getattr(self.address, key) for key in ("hostname", "port", "user", "identity_file")}
         return entry | ({"proxy_jump": self.jump.entry} if self.jump else {})
 
     def but(self, **changes):
@@ -205,6 +205,15 @@ def behind_jump(jump=None, **options):
         host = network.add_host(hidden=True, **options)
         host.jump = gateway
         yield host
+
+
+@pytest.fixture
+def ssh_folder(tmp_path, monkeypatch):
+    """An empty `~/.ssh`, in place of that of whoever runs the tests."""
+    folder = tmp_path / "client-home" / ".ssh"
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(folder.parent))
+    return folder
 
 
 @pytest.fixture
