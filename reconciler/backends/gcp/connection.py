@@ -1,0 +1,48 @@
+"""Where Compute Engine is, and who we are to it."""
+
+import ipaddress
+import os
+from urllib.parse import urlsplit
+
+import google.auth
+from google.auth.credentials import AnonymousCredentials, Credentials
+from google.auth.exceptions import GoogleAuthError
+
+from reconciler.backends.gcp.errors import LOG_IN, refusal
+
+ENDPOINT_VARIABLE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
+SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+def endpoint() -> str | None:
+    """gcloud's own override, less the path that the SDK adds by itself."""
+    return os.environ.get(ENDPOINT_VARIABLE, "").rstrip("/").removesuffix("/compute/v1") or None
+
+
+def credentials_for(url: str | None) -> Credentials:
+    """Real credentials never travel in the clear, so plain HTTP is for an emulator on this machine only."""
+    if url is None or url.startswith("https://"):
+        return _default_credentials()
+    if not _is_loopback_http(url):
+        raise refusal("denied", f"{ENDPOINT_VARIABLE} must be an https:// URL, or an http:// one on loopback")
+    return AnonymousCredentials()  # type: ignore[no-untyped-call]
+
+
+def _default_credentials() -> Credentials:
+    try:
+        credentials, _ = google.auth.default(scopes=[SCOPE])
+    except (GoogleAuthError, OSError, ValueError):
+        # The SDK's own message can quote the file.
+        named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+        problem = "GOOGLE_APPLICATION_CREDENTIALS names no usable file" if named else "no GCP credentials were found"
+        raise refusal("denied", f"{problem}; {LOG_IN}") from None
+    return credentials
+
+
+def _is_loopback_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = parts.hostname or ""
+        return parts.scheme == "http" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+    except ValueError:
+        return False

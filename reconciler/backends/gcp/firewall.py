@@ -1,0 +1,80 @@
+"""Our firewall rules: SSH from `ssh_from`, everything between our machines, and nothing else."""
+
+import ipaddress
+
+from google.cloud.compute_v1 import Allowed, Denied, Firewall
+
+from reconciler.backends.gcp import names
+from reconciler.backends.gcp.api import Api
+from reconciler.backends.gcp.errors import refusal
+from reconciler.spec.settings import GcpSettings
+
+ANYWHERE = "0.0.0.0/0"
+# Beats the default network's rules (65534), which open SSH to all, and yields to any that a team has written.
+DENY_PRIORITY = 65000
+ALLOW_PRIORITY = 1000
+
+
+def converge(api: Api, deployment: str, settings: GcpSettings, network: str) -> None:
+    existing = {rule.name: rule for rule in _named_like_ours(api, deployment)}
+    for wanted in _rules(deployment, settings, network):
+        found = existing.get(wanted.name)
+        if found is None:
+            api.do("Firewalls.insert", unless=409, firewall_resource=wanted)
+        elif found.description != wanted.description:
+            raise refusal("invalid", f"the firewall rule {found.name} is not ours; delete it or rename the deployment")
+        elif _meaning(found) != _meaning(wanted):
+            # A patch would keep the lists that `wanted` leaves empty, such as source ranges added by hand.
+            api.do("Firewalls.update", firewall=wanted.name, firewall_resource=wanted)
+
+
+def remove(api: Api, deployment: str) -> None:
+    for rule in _named_like_ours(api, deployment):
+        if rule.description == names.signature(deployment):
+            api.do("Firewalls.delete", unless=404, firewall=rule.name)
+
+
+def _named_like_ours(api: Api, deployment: str) -> list[Firewall]:
+    return api.items("Firewalls.list", filter=f'name eq "{names.stem(deployment)}-.*"')
+
+
+def _rules(deployment: str, settings: GcpSettings, network: str) -> list[Firewall]:
+    tag = names.stem(deployment)
+
+    def rule(purpose: str, priority: int, **fields: object) -> Firewall:
+        return Firewall(
+            name=f"{tag}-{purpose}-{names.digest(network, 6)}",
+            description=names.signature(deployment),
+            network=network,
+            direction="INGRESS",
+            priority=priority,
+            disabled=False,
+            target_tags=[tag],
+            **fields,
+        )
+
+    ssh = Allowed(I_p_protocol="tcp", ports=[str(settings.ssh_port)])
+    return [
+        rule("ssh", ALLOW_PRIORITY, source_ranges=_ssh_sources(settings), allowed=[ssh]),
+        rule("within", ALLOW_PRIORITY, source_tags=[tag], allowed=[Allowed(I_p_protocol="all")]),
+        rule("deny", DENY_PRIORITY, source_ranges=[ANYWHERE], denied=[Denied(I_p_protocol="all")]),
+    ]
+
+
+def _ssh_sources(settings: GcpSettings) -> list[str]:
+    """Never empty, which GCP would read as anywhere. Our machines have no IPv6 address."""
+    if settings.ssh_from is None:
+        return [ANYWHERE]
+    try:
+        ranges = [ipaddress.ip_network(text, strict=False) for text in settings.ssh_from]
+    except ValueError as error:
+        raise refusal("invalid", f"backends.gcp.ssh_from: {error}") from None
+    if sources := sorted({str(source) for source in ranges if source.version == 4}):
+        return sources
+    raise refusal("invalid", "backends.gcp.ssh_from has no IPv4 range, so nothing could reach a machine")
+
+
+def _meaning(rule: Firewall) -> tuple[object, ...]:
+    lists = (rule.source_ranges, rule.source_tags, rule.target_tags, rule.destination_ranges)
+    traffic = ([(entry.I_p_protocol, sorted(entry.ports)) for entry in side] for side in (rule.allowed, rule.denied))
+    return (rule.priority, rule.disabled, *map(sorted, lists), *traffic)
