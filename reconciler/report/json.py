@@ -19,6 +19,7 @@ from reconciler.core.model.views import (
 )
 from reconciler.report.changes import tally
 from reconciler.report.offer_groups import OfferGroup
+from reconciler.report.usage import gpu_count, total_spend
 from reconciler.report.wording import moment
 from reconciler.spec.desired import Problem
 
@@ -71,7 +72,7 @@ def status_document(status: Status) -> Document:
         hourly_cost=_money(status.hourly_cost),
         budget=status.budget,
         spend={
-            "total": _money(sum(spent for _, spent in status.spend_by_fleet)),
+            "total": _money(total_spend(status)),
             "by_fleet": {fleet: _money(spent) for fleet, spent in status.spend_by_fleet},
         },
     )
@@ -149,8 +150,7 @@ def _instance(instance: InstanceView) -> Document:
     return _pick(
         instance,
         "name fleet status total_blocks busy_blocks zone address note",
-        # A machine that is still booting has not told us its devices' ids.
-        gpu_count=len(instance.gpus) or instance.offer.hardware.gpu_count,
+        gpu_count=gpu_count(instance),
         gpus=[{"id": device, "run": run} for device, run in instance.gpus],
         runs=list(instance.runs),
         offer=_offer(instance.offer),

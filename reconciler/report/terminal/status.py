@@ -8,6 +8,7 @@ from reconciler.report import wording
 from reconciler.report.terminal.layout import Line, Page, Part, Span, line, page, section, table
 from reconciler.report.terminal.plan import action_lines, notice_lines, waiting_lines
 from reconciler.report.tones import Tone, tone_of
+from reconciler.report.usage import total_spend
 
 # A live display that is taller than the terminal cannot be redrawn.
 PROGRESS_ROWS = 10
@@ -76,7 +77,7 @@ def _heading(status: Status) -> list[Line]:
         facts["Attempted"] = (attempt, "bold red")
     facts["Last good pass"] = wording.last_good_pass(status)
     budget = "" if status.budget is None else f" of a {wording.hourly(status.budget)} budget"
-    spent = sum(spent for _, spent in status.spend_by_fleet)
+    spent = total_spend(status)
     facts["Cost"] = f"{wording.hourly(status.hourly_cost)}{budget}, {wording.dollars(spent)} spent so far"
     return [line((f"{label:<16}", "dim"), fact, hang=16) for label, fact in facts.items()]
 

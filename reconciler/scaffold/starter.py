@@ -1,0 +1,41 @@
+"""A first deployment, which runs on this machine and costs nothing."""
+
+import re
+import unicodedata
+from pathlib import PurePosixPath
+
+from reconciler.errors import ReconcilerError
+from reconciler.scaffold.files import GeneratedFile, render
+
+SCHEMA_FILE = "reconciler.schema.json"
+
+_LONGEST_NAME = 41
+
+
+def deployment_name(repository_name: str, suffix: str) -> str:
+    """The suffix survives whole, as it is what tells two deployments of one repository apart."""
+    stem = _slug(repository_name.removesuffix(".git")) or "fleet"
+    if not stem[0].isalpha():
+        stem = f"fleet-{stem}"
+    ending = _slug(suffix)[: _LONGEST_NAME // 2].rstrip("-") or "0"
+    return f"{stem[: _LONGEST_NAME - len(ending) - 1].rstrip('-')}-{ending}"
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]{1,40}", name):
+        raise ReconcilerError(
+            f"{name!r} cannot name a deployment; use 2 to 41 lower-case letters, digits and hyphens, a letter first"
+        )
+    return name
+
+
+def starter_files(name: str, folder: str, schema_json: str, state: str | None = None) -> list[GeneratedFile]:
+    values = {"name": checked_name(name), "schema": SCHEMA_FILE, "state": state}
+    contents = {file: render(f"starter/{file}", **values) for file in ("settings.yml", "fleet.yml", "hello.yml")}
+    contents[SCHEMA_FILE] = schema_json.rstrip("\n") + "\n"
+    return [GeneratedFile(str(PurePosixPath(folder, file)), content) for file, content in contents.items()]
+
+
+def _slug(text: str) -> str:
+    unaccented = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return re.sub(r"[^a-z0-9]+", "-", unaccented.lower()).strip("-")
