@@ -1,56 +1,175 @@
 """Where and how things run: the fields that a profile may supply."""
 
-from typing import Literal
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Annotated, Literal, Self
 
-from reconciler.spec.base import Model
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from reconciler.spec.base import Folded, Many, Model, is_scalar, shown
+from reconciler.spec.scalars import (
+    OFF_WORDS,
+    ON_WORDS,
+    Amount,
+    Duration,
+    IdleLimit,
+    Limit,
+    Percentage,
+    PositiveAmount,
+    count,
+    refusal,
+)
+from reconciler.spec.texts import BackendName, Tags, Word, matching
 
 RetryEvent = Literal["no-capacity", "interruption", "error"]
 SpotPolicy = Literal["spot", "on-demand", "auto"]
 
 
 class Retry(Model):
-    on_events: tuple[RetryEvent, ...] = ("no-capacity", "interruption", "error")
-    duration: float = 3600
+    shorthand = ({"type": "boolean"},)
+
+    on_events: Many[Folded[RetryEvent]] = Field(
+        ("no-capacity", "interruption", "error"), min_length=1, description="What to retry after; default all."
+    )
+    duration: Duration = Field(3600, description="How long to keep trying; default `1h`.")
+
+
+@lru_cache(maxsize=1024)
+def _cron(text: str) -> str:
+    expression = " ".join(text.split())
+    if expression.count(" ") != 4:
+        raise ValueError(f"{shown(text)} does not have five fields: minute, hour, day, month and weekday")
+    try:
+        CronSim(expression, datetime(2000, 1, 1, tzinfo=UTC))
+    except (CronSimError, ValueError) as error:
+        cause = str(error).lower() if isinstance(error, CronSimError) else "bad number"
+        raise ValueError(f"{shown(text)} has a {cause}; write it as in `30 6 * * mon-fri`") from None
+    return expression
 
 
 class Schedule(Model):
-    cron: tuple[str, ...]
+    cron: Many[Annotated[str, AfterValidator(_cron)]] = Field(
+        min_length=1, description="Standard five-field cron expressions, in UTC."
+    )
 
 
 class UtilizationPolicy(Model):
-    min_gpu_utilization: int
-    time_window: float
+    min_gpu_utilization: Percentage = Field(description="The percentage that every GPU must reach.")
+    time_window: Duration = Field(description="How long a GPU may stay below it, from `5m` to `1h`.")
+
+    @field_validator("time_window")
+    @classmethod
+    def _within_bounds(cls, seconds: float) -> float:
+        if not 300 <= seconds <= 3600:
+            raise ValueError("must be from 5m to 1h")
+        return seconds
+
+
+def _reference(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if value.keys() - {"project", "name"} or not isinstance(name := value.get("name"), str):
+        raise ValueError("write a name, or a mapping of `project` and `name`")
+    return f"{value['project']}/{name}" if value.get("project") else name
+
+
+_REFERENCE_SCHEMA = {"type": ["string", "object"], "required": ["name"], "propertyNames": {"enum": ["project", "name"]}}
+# `name`, or `project/name` for one of another dstack project.
+ResourceReference = Annotated[
+    Word,
+    AfterValidator(matching(r"([^/]+/)?[^/]+", "a name")),
+    BeforeValidator(_reference),
+    WithJsonSchema(_REFERENCE_SCHEMA),
+]
 
 
 class InstanceSelector(Model):
     """Has either `name` or `hostname`; `{fleet, instance}` is read as a name."""
 
-    name: str | None = None
-    hostname: str | None = None
+    shorthand = ({"type": "string"}, {"type": "object", "required": ["fleet", "instance"], "maxProperties": 2})
+
+    name: Word | None = Field(None, description="An instance's name, such as `pool-0`.")
+    hostname: Word | None = Field(None, description="An instance's address or internal IP.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: object) -> object:
+        if isinstance(value, dict) and value.keys() & {"fleet", "instance"}:
+            if value.keys() != {"fleet", "instance"} or not isinstance(fleet := _reference(value["fleet"]), str):
+                raise ValueError("write `fleet` and `instance` together and alone, as in `{fleet: pool, instance: 0}`")
+            return {"name": f"{fleet}-{count(value['instance'])}"}
+        return {"name": value} if is_scalar(value) else value
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.name is None) == (self.hostname is None):
+            raise ValueError("give either `name` or `hostname`")
+        return self
+
+
+class BackendOptions(Model):
+    type: Folded[Literal["vastai"]] = Field(description="The backend that the options are for.")
+    offer_order: Folded[Literal["score", "price"]] | None = Field(None, description="How offers are sorted.")
+    min_reliability: Amount | None = Field(None, le=1, description="The lowest reliability, from 0 to 1.")
+    min_score: Amount | None = Field(None, description="The lowest score.")
 
 
 class LaunchFields(Model):
     """The fields that fleets and runs share."""
 
-    backends: tuple[str, ...] | None = None
-    regions: tuple[str, ...] | None = None
-    availability_zones: tuple[str, ...] | None = None
-    instance_types: tuple[str, ...] | None = None
-    reservation: str | None = None
-    spot_policy: SpotPolicy | None = None
-    max_price: float | None = None
-    retry: Retry | None = None
-    idle_duration: float | None = None
-    tags: dict[str, str] | None = None
+    backends: Many[BackendName] | None = Field(None, description="The backends to use. Absent allows all; `[]` none.")
+    regions: Many[Word] | None = Field(None, description="The regions to use.")
+    availability_zones: Many[Word] | None = Field(None, description="The zones to use.")
+    instance_types: Many[Word] | None = Field(None, description="The instance types to use.")
+    reservation: Word | None = Field(
+        None, description="An AWS capacity reservation or capacity block, or a GCP reservation, to launch into."
+    )
+    spot_policy: Folded[SpotPolicy] | None = Field(
+        None, description="`spot`, `on-demand` (the default), or `auto` for either."
+    )
+    max_price: PositiveAmount | None = Field(None, description="The most to pay for a machine, in dollars an hour.")
+    retry: Retry | None = Field(None, description="`true`, or when and for how long to try a run again.")
+    idle_duration: IdleLimit = Field(
+        None, description="How long an idle machine is kept: `0` releases it at once, and `off` never."
+    )
+    tags: Tags | None = Field(None, description="Tags for the cloud resources.")
+    backend_options: Many[BackendOptions] | None = Field(None, description="Not supported: options for Vast.ai.")
+
+    @field_validator("retry", mode="before")
+    @classmethod
+    def _switch(cls, value: object) -> object:
+        if not is_scalar(value):
+            return value
+        if (word := str(value).lower()) not in ON_WORDS | OFF_WORDS:
+            raise refusal(value, "`true`, `false` or a mapping such as `{on_events: [interruption], duration: 2h}`")
+        return {} if word in ON_WORDS else None
 
 
 class ProfileFields(LaunchFields):
-    max_duration: float | None = None
-    stop_duration: float | None = None
-    creation_policy: Literal["reuse", "reuse-or-create"] | None = None
-    fleets: tuple[str, ...] | None = None
-    instances: tuple[InstanceSelector, ...] | None = None
-    utilization_policy: UtilizationPolicy | None = None
-    startup_order: Literal["any", "master-first", "workers-first"] | None = None
-    stop_criteria: Literal["all-done", "master-done"] | None = None
-    schedule: Schedule | None = None
+    max_duration: Limit = Field(None, description="The longest a job may run; default `off`.")
+    stop_duration: Limit = Field(None, description="How long volumes get to detach before force is used, if ever.")
+    creation_policy: Folded[Literal["reuse", "reuse-or-create"]] | None = Field(
+        None, description="`reuse` never launches a machine; default `reuse-or-create`."
+    )
+    fleets: Many[ResourceReference] | None = Field(None, description="The fleets to choose from; default all.")
+    instances: Many[InstanceSelector] | None = Field(
+        None, min_length=1, description="Use only these existing instances."
+    )
+    utilization_policy: UtilizationPolicy | None = Field(None, description="Stop the run when a GPU sits idle.")
+    startup_order: Folded[Literal["any", "master-first", "workers-first"]] | None = Field(
+        None, description="Which nodes start first: `any` (the default), `master-first` or `workers-first`."
+    )
+    stop_criteria: Folded[Literal["all-done", "master-done"]] | None = Field(
+        None, description="When a run of several nodes is done: `all-done` (the default) or `master-done`."
+    )
+    schedule: Schedule | None = Field(None, description="Start the run at these times.")
+
+
+class Profile(ProfileFields):
+    name: str = Field(description="The profile's name.")
+    default: bool = Field(False, description="The first profile with this set applies to every run and cloud fleet.")
+
+
+class Profiles(Model):
+    profiles: Many[Profile] = Field(description="Defaults for the fields that documents leave out.")

@@ -1,143 +1,209 @@
 """The `task`, `service` and `dev-environment` documents."""
 
-from typing import Literal
+import shlex
+from typing import Annotated, Literal, TypeVar
 
-from reconciler.spec.base import Model
-from reconciler.spec.profiles import ProfileFields, SpotPolicy
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from reconciler.spec.attachments import FileMapping, HostMount, Mount, Port, RegistryAuth, Repo, VolumeMount
+from reconciler.spec.base import Folded, Invalid, Many, Model, folded, is_scalar
+from reconciler.spec.profiles import ProfileFields, ResourceReference, SpotPolicy
 from reconciler.spec.ranges import Range
 from reconciler.spec.resources import Resources
+from reconciler.spec.scalars import OFF_WORDS, ON_WORDS, CountRange, Limit, Percentage, PositiveCount, refusal
+from reconciler.spec.serving import Header, Probe, RateLimit, Router, Scaling, ServedModel
+from reconciler.spec.texts import Env, GroupName, Image, JobPath, Name, Word, matching
+
+__all__ = [
+    "DevEnvironment",
+    "FileMapping",
+    "Header",
+    "HostMount",
+    "NodeGroup",
+    "Port",
+    "Probe",
+    "RegistryAuth",
+    "ReplicaGroup",
+    "Repo",
+    "Run",
+    "RunFields",
+    "ServedModel",
+    "Service",
+    "Task",
+    "VolumeMount",
+]
+
+_PYTHONS = [f"3.{minor}" for minor in range(9, 16)]
 
 
-class Port(Model):
-    local_port: int | None = None
-    container_port: int
+def _python(value: object) -> str:
+    # Other tools that rewrite YAML turn 3.10 into the number 3.1.
+    version = "3.10" if value in (3.1, "3.1") else str(value)
+    if version not in _PYTHONS:
+        raise refusal(value, f"a version from {_PYTHONS[0]} to {_PYTHONS[-1]}")
+    return version
 
 
-class VolumeMount(Model):
-    name: tuple[str, ...]
-    path: str
+def _shell_words(text: str) -> str:
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise ValueError("cannot be split into words; close its quotes") from None
+    return text
 
 
-class HostMount(Model):
-    instance_path: str
-    path: str
-    optional: bool = False
+def _replicas(replicas: Range) -> Range:
+    if replicas.max is None:
+        raise ValueError("needs a maximum; write a count such as `2`")
+    return Range(replicas.min or 0, replicas.max)
 
 
-class RegistryAuth(Model):
-    username: str
-    password: str
-
-
-class Repo(Model):
-    local_path: str | None = None
-    url: str | None = None
-    branch: str | None = None
-    hash: str | None = None
-    path: str = "."
-    if_exists: Literal["error", "skip"] = "error"
-
-
-class FileMapping(Model):
-    local_path: str
-    path: str
-
-
-class Header(Model):
-    name: str
-    value: str
-
-
-class Probe(Model):
-    type: Literal["http"] = "http"
-    url: str = "/"
-    method: Literal["get", "post", "put", "delete", "patch", "head"] = "get"
-    headers: tuple[Header, ...] = ()
-    body: str | None = None
-    timeout: float = 10
-    interval: float = 15
-    ready_after: int = 1
-    until_ready: bool = False
-
-
-class ServedModel(Model):
-    type: Literal["chat"] = "chat"
-    name: str
-    format: Literal["openai", "tgi"] = "openai"
-    prefix: str = "/v1"
+_Python = Annotated[str, BeforeValidator(_python), WithJsonSchema({"enum": [*_PYTHONS, *map(float, _PYTHONS)]})]
+_Shell = Annotated[str, AfterValidator(matching(r"sh|bash|/.+", "`sh`, `bash` or an absolute path"))]
+_User = Annotated[str, AfterValidator(matching(r"[^\s:-][^\s:]*(:[^\s:-][^\s:]*)?", "`user` or `user:group`"))]
+_Replicas = Annotated[CountRange, AfterValidator(_replicas)]
 
 
 class RunFields(ProfileFields):
-    name: str
-    image: str | None = None
-    python: str | None = None
-    nvcc: bool | None = None
-    docker: bool | None = None
-    registry_auth: RegistryAuth | None = None
-    entrypoint: str | None = None
-    shell: str | None = None
-    user: str | None = None
-    privileged: bool = False
-    working_dir: str | None = None
-    env: dict[str, str | None] = {}  # None: taken from the environment of `apply`
-    resources: Resources = Resources()
-    volumes: tuple[VolumeMount | HostMount, ...] = ()
-    priority: int = 0
-    repos: tuple[Repo, ...] = ()
-    files: tuple[FileMapping, ...] = ()
-    single_branch: bool | None = None
-    suspend: bool = False
-    depends_on: tuple[str, ...] = ()
+    name: Name = Field(description="The run's name, unique among tasks, services and dev environments.")
+    image: Image | None = Field(
+        None, description="The container image; default the settings' `default_image`, else a process on the host."
+    )
+    python: _Python | None = Field(None, description="The Python version of a fresh virtual environment.")
+    nvcc: bool | None = Field(None, description="The job needs the CUDA compiler. Ignored with `image`.")
+    docker: bool | None = Field(None, description="The job runs Docker itself. Implies `privileged`.")
+    registry_auth: RegistryAuth | None = Field(None, description="Credentials for pulling `image`.")
+    entrypoint: Annotated[str, AfterValidator(_shell_words)] | None = Field(
+        None, description="The program to run, split as shell words; `commands` become its arguments."
+    )
+    shell: _Shell | None = Field(None, description="The shell for `commands`: `sh`, `bash` or an absolute path.")
+    user: _User | None = Field(None, description="`user` or `user:group` in the container, by name or id.")
+    privileged: bool = Field(False, description="Run the container privileged.")
+    working_dir: JobPath | None = Field(None, description="The directory that commands start in.")
+    env: Env = Field(
+        default_factory=dict,
+        description="A mapping, or a list of `NAME=value`. A bare `NAME` is read from the environment of `apply`.",
+    )
+    resources: Resources = Field(Resources(), description="What each job needs.")
+    volumes: Many[Mount] = Field((), description="Mounts, as `VOLUME:/path` or `/host/folder:/path`.")
+    priority: Percentage = Field(0, description="From 0 to 100; higher is placed first.")
+    repos: Many[Repo] = Field((), max_length=1, description="One repository to check out, as `SOURCE[:PATH]`.")
+    files: Many[FileMapping] = Field((), description="Files or folders of this commit to copy in, as `LOCAL[:PATH]`.")
+    single_branch: bool | None = Field(
+        None, description="Clone one branch only; default true, but for dev environments."
+    )
+    suspend: bool = Field(False, description="Observe the run, and change nothing about it.")
+    depends_on: Many[Word] = Field((), description="Start once these tasks are done, and these services ready.")
+    dstack: bool = Field(False, description="Not supported: access to a dstack server from the job.")
+    home_dir: str | None = Field(None, description="Deprecated, and has no effect.")
+    setup: Many[str] = Field((), description="Deprecated. Runs before `init` in a dev environment, and nowhere else.")
 
 
-class NodeGroup(Model):
-    name: str | None = None
-    nodes: int = 1
-    resources: Resources = Resources()
-    commands: tuple[str, ...] = ()
-    ports: tuple[Port, ...] = ()
+class Group(Model):
+    name: GroupName | None = Field(None, description="The group's name; default its position, from 0.")
+    resources: Resources = Field(Resources(), description="What each of its jobs needs. Not inherited from the run.")
+    commands: Many[str] = Field((), description="The shell commands of its jobs.")
+
+
+G = TypeVar("G", bound=Group)
+
+
+def _named(groups: tuple[G, ...]) -> tuple[G, ...]:
+    named: dict[str, G] = {}
+    for index, group in enumerate(groups):
+        name = group.name or str(index)
+        if name in named:
+            raise Invalid(f"two groups are named {name}; rename one", index)
+        named[name] = group.model_copy(update={"name": name})
+    return tuple(named.values())
+
+
+_Groups = Annotated[Many[G], Field(min_length=1), AfterValidator(_named)]
+
+
+class NodeGroup(Group):
+    nodes: PositiveCount = Field(1, description="How many nodes it has.")
+    ports: Many[Port] = Field((), description="Ports that `attach` forwards.")
 
 
 class Task(RunFields):
-    type: Literal["task"] = "task"
-    commands: tuple[str, ...] = ()
-    ports: tuple[Port, ...] = ()
-    nodes: int = 1
-    groups: tuple[NodeGroup, ...] | None = None
+    type: Folded[Literal["task"]] = Field("task", description="Commands that run to their end.")
+    commands: Many[str] = Field((), description="Shell commands, run in order until one fails.")
+    ports: Many[Port] = Field((), description="Ports that `attach` forwards, as `8080` or `LOCAL:CONTAINER`.")
+    nodes: PositiveCount = Field(1, description="How many machines, with one job on each.")
+    groups: _Groups[NodeGroup] | None = Field(
+        None, description="Nodes of different kinds, in place of `nodes`, `commands` and `ports`."
+    )
 
 
-class ReplicaGroup(Model):
-    name: str | None = None
-    replicas: Range
-    resources: Resources = Resources()
-    commands: tuple[str, ...] = ()
-    image: str | None = None
-    python: str | None = None
-    nvcc: bool | None = None
-    docker: bool | None = None
-    privileged: bool | None = None
-    spot_policy: SpotPolicy | None = None
-    reservation: str | None = None
+def _renamed(value: object, old: str, new: str) -> object:
+    if not isinstance(value, dict) or old not in value:
+        return value
+    if value.get(new) is not None:
+        raise Invalid(f"here `{old}` is the old spelling of `{new}`; keep only `{new}`", old)
+    return {key: item for key, item in value.items() if key != old} | {new: value[old]}
+
+
+class ReplicaGroup(Group):
+    shorthand = ({"type": "object", "required": ["count"], "deprecated": True},)
+
+    replicas: _Replicas = Field(description="How many replicas it has.")
+    image: Image | None = Field(None, description="As on the service, for this group.")
+    python: _Python | None = Field(None, description="As on the service, for this group.")
+    nvcc: bool | None = Field(None, description="As on the service, for this group.")
+    docker: bool | None = Field(None, description="As on the service, for this group.")
+    privileged: bool | None = Field(None, description="As on the service, for this group.")
+    spot_policy: Folded[SpotPolicy] | None = Field(None, description="As on the service, for this group.")
+    reservation: Word | None = Field(None, description="As on the service, for this group.")
+    scaling: Scaling | None = Field(None, description="Not supported: autoscaling.")
+    router: Router | None = Field(None, description="Not supported: a router in front of the other groups.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _old_spelling(cls, value: object) -> object:
+        return _renamed(value, "count", "replicas")
 
 
 class Service(RunFields):
-    type: Literal["service"] = "service"
-    commands: tuple[str, ...] = ()
-    port: Port
-    replicas: Range = Range(1, 1)
-    groups: tuple[ReplicaGroup, ...] | None = None
-    probes: tuple[Probe, ...] | None = None
-    model: ServedModel | None = None
+    type: Folded[Literal["service"]] = Field("service", description="Replicas that are kept running.")
+    commands: Many[str] = Field((), description="Shell commands that start the server.")
+    port: Port = Field(description="The port that the server listens on.")
+    replicas: _Replicas = Field(Range(1, 1), description="How many replicas; default 1.")
+    groups: _Groups[ReplicaGroup] | None = Field(
+        None, description="Replicas of different kinds, in place of `replicas` and `commands`."
+    )
+    probes: Many[Probe] | None = Field(None, max_length=10, description="Requests that tell when a replica is ready.")
+    model: ServedModel | None = Field(None, description="The chat model served, which gives a default probe.")
+    scaling: Scaling | None = Field(None, description="Not supported: autoscaling.")
+    gateway: bool | ResourceReference | None = Field(None, description="Not supported, unless `false`.")
+    https: bool | Literal["auto"] | None = Field(None, description="Not supported, unless `false` or `auto`.")
+    auth: bool | None = Field(None, description="Not supported, unless `false`: nothing checks a service's requests.")
+    strip_prefix: bool | None = Field(None, description="Has no effect, as a service is served under no prefix.")
+    rate_limits: Many[RateLimit] = Field((), description="Not supported: limits on requests.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _old_spelling(cls, value: object) -> object:
+        replicas = value.get("replicas") if isinstance(value, dict) else None
+        has_groups = isinstance(replicas, list) and any(isinstance(item, dict) for item in replicas)
+        return _renamed(value, "replicas", "groups") if has_groups else value
+
+    @field_validator("gateway", "https", mode="before")
+    @classmethod
+    def _switch(cls, value: object) -> object:
+        word = str(value).lower() if is_scalar(value) else ""
+        return word in ON_WORDS if word in ON_WORDS | OFF_WORDS else folded(value)
 
 
 class DevEnvironment(RunFields):
-    type: Literal["dev-environment"] = "dev-environment"
-    ide: Literal["vscode", "cursor", "windsurf", "zed"] | None = None
-    version: str | None = None
-    setup: tuple[str, ...] = ()
-    init: tuple[str, ...] = ()
-    ports: tuple[Port, ...] = ()
-    inactivity_duration: float | None = None
+    type: Folded[Literal["dev-environment"]] = Field("dev-environment", description="A machine to work on over SSH.")
+    ide: Folded[Literal["vscode", "cursor", "windsurf", "zed"]] | None = Field(
+        None, description="The editor: `vscode`, `cursor`, `windsurf` or `zed`; default SSH only."
+    )
+    version: str | None = Field(None, description="The editor's version; `VERSION@COMMIT` for Windsurf.")
+    init: Many[str] = Field((), description="Shell commands to run at the start.")
+    ports: Many[Port] = Field((), description="Ports that `attach` forwards, as `8080` or `LOCAL:CONTAINER`.")
+    inactivity_duration: Limit = Field(None, description="Stop after this long with no connection; default `off`.")
 
 
 Run = Task | Service | DevEnvironment

@@ -1,64 +1,79 @@
 """The `settings` document."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from reconciler.spec.base import Model
+from pydantic import AfterValidator, Field
+
+from reconciler.spec.base import Folded, Many, Model
 from reconciler.spec.fleets import ProxyJump
+from reconciler.spec.scalars import Amount, PortNumber
+from reconciler.spec.texts import BackendName, Image, Login, Name, Network, Tags, Word, matching
+
+_check_state = matching(r"local|git|(s3|gs)://[^/\s@]+/.*[^/]", "`local`, `git`, s3://BUCKET/KEY or gs://BUCKET/KEY")
+
+
+def _state(text: str) -> str:
+    return _check_state(text if "://" in text else text.lower())
 
 
 class CloudSettings(Model):
-    regions: tuple[str, ...] | None = None
-    image: str | None = None
-    cpu_image: str | None = None
-    arm_image: str | None = None
-    ssh_user: str = "ubuntu"
-    ssh_port: int = 22
-    ssh_from: tuple[str, ...] | None = None
-    public_ips: bool = True
-    subnets: tuple[str, ...] | None = None
-    tags: dict[str, str] | None = None
+    regions: Many[Word] | None = Field(None, description="The regions to use; default all.")
+    image: Word | None = Field(None, description="The machine image to boot.")
+    cpu_image: Word | None = Field(None, description="The image for machines without GPUs.")
+    arm_image: Word | None = Field(None, description="The image for ARM machines.")
+    ssh_user: Login = Field("ubuntu", description="The user to log in as.")
+    ssh_port: PortNumber = Field(22, description="The port that the image's SSH server listens on.")
+    ssh_from: Many[Network] | None = Field(None, description="The networks that may reach SSH; default any.")
+    public_ips: bool = Field(True, description="Give machines public addresses.")
+    subnets: Many[Word] | None = Field(None, description="The subnets to launch into.")
+    tags: Tags | None = Field(None, description="Tags for every resource; documents cannot override them.")
 
 
 class AwsSettings(CloudSettings):
-    vpc: str | None = None
-    instance_profile: str | None = None
+    vpc: Word | None = Field(None, description="The VPC to launch into; default the region's own.")
+    instance_profile: Word | None = Field(None, description="The IAM instance profile of the machines.")
 
 
 class GcpSettings(CloudSettings):
-    project: str
-    network: str | None = None
-    service_account: str | None = None
+    project: Word = Field(description="The project to launch into.")
+    network: Word | None = Field(None, description="The VPC network to launch into.")
+    service_account: Word | None = Field(None, description="The service account of the machines.")
 
 
 class KubernetesSettings(Model):
-    context: str | None = None
-    namespace: str | None = None
+    context: str | None = Field(None, description="The kubeconfig context; default the current one.")
+    namespace: Word | None = Field(None, description="The namespace for jobs.")
 
 
 class SlurmSettings(Model):
-    partition: str | None = None
-    account: str | None = None
-    ssh: ProxyJump | None = None
+    partition: str | None = Field(None, description="The partition to submit to.")
+    account: str | None = Field(None, description="The account to charge.")
+    ssh: ProxyJump | None = Field(None, description="A login node to run Slurm's commands on.")
 
 
 class Backends(Model):
-    aws: AwsSettings | None = None
-    gcp: GcpSettings | None = None
-    kubernetes: KubernetesSettings | None = None
-    slurm: SlurmSettings | None = None
+    aws: AwsSettings | None = Field(None, description="Amazon EC2.")
+    gcp: GcpSettings | None = Field(None, description="Google Compute Engine.")
+    kubernetes: KubernetesSettings | None = Field(None, description="A Kubernetes cluster.")
+    slurm: SlurmSettings | None = Field(None, description="A Slurm cluster.")
 
 
 class Budget(Model):
-    hourly: float | None = None
+    hourly: Amount | None = Field(None, description="The most that all machines may cost, in dollars an hour.")
 
 
 class Settings(Model):
-    type: Literal["settings"] = "settings"
-    name: str
-    state: str | None = None  # None: not chosen, which means local
-    backends: Backends = Backends()
-    # Backends from other packages, by entry point name; each gets its mapping as written.
-    plugins: dict[str, dict[str, str]] = {}
-    budget: Budget = Budget()
-    default_image: str | None = None
-    autocreate_fleets: bool = False
+    type: Folded[Literal["settings"]] = Field("settings", description="What holds for the whole deployment.")
+    name: Name = Field(description="The deployment's name. It marks what it owns and names its state, so keep it.")
+    # None: not chosen, which means local.
+    state: Annotated[str, AfterValidator(_state)] | None = Field(
+        None,
+        description="Where the state is kept: `local` (the default), `git`, `s3://BUCKET/KEY` or `gs://BUCKET/KEY`.",
+    )
+    backends: Backends = Field(Backends(), description="Settings for each backend. Credentials never go here.")
+    plugins: dict[BackendName, dict[str, str]] = Field(
+        default_factory=dict, description="Backends from other packages, by entry point name, each with its options."
+    )
+    budget: Budget = Field(Budget(), description="A limit on spending.")
+    default_image: Image | None = Field(None, description="The container image of runs that name none.")
+    autocreate_fleets: bool = Field(False, description="Make a fleet for a run that names none and fits none.")

@@ -1,22 +1,53 @@
 """The `volume` document."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from reconciler.spec.base import Model
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
+
+from reconciler.spec import scalars
+from reconciler.spec.base import NEVER, Folded, Many, Model, shown
+from reconciler.spec.texts import BackendName, Name, Tags, Word
+
+_ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
+
+
+def _whole_gigabytes(value: object) -> int:
+    if (gigabytes := int(scalars.size(value))) < 1:
+        raise ValueError("must be at least 1GB")
+    return gigabytes
+
+
+def _access_mode(text: str) -> str:
+    for mode in _ACCESS_MODES:
+        if mode.lower() == text.lower():
+            return mode
+    raise ValueError(f"expected one of {', '.join(_ACCESS_MODES)}, not {shown(text)}")
+
+
+_WholeSize = Annotated[int, BeforeValidator(_whole_gigabytes), WithJsonSchema(scalars.SIZE_SCHEMA)]
 
 
 class Volume(Model):
-    type: Literal["volume"] = "volume"
-    name: str
-    backend: str
-    region: str | None = None
-    availability_zone: str | None = None
-    size: int | None = None
-    volume_id: str | None = None
-    auto_cleanup_duration: float | None = None
-    tags: dict[str, str] | None = None
-    claim_name: str | None = None
-    storage_class_name: str | None = None
-    access_modes: tuple[str, ...] | None = None
-    read_only: bool = False
-    renamed_from: str | None = None
+    type: Folded[Literal["volume"]] = Field("volume", description="A disk that outlives runs.")
+    name: Name = Field(description="The volume's name.")
+    backend: BackendName = Field(description="`aws`, `gcp` or `kubernetes`.")
+    region: Word | None = Field(None, description="Its region; required on AWS and GCP.")
+    availability_zone: Word | None = Field(None, description="Its zone; by default one is picked.")
+    size: _WholeSize | None = Field(None, description="The size of a new disk, rounded down to whole GB.")
+    volume_id: Word | None = Field(None, description="An existing disk, which is never formatted or deleted.")
+    auto_cleanup_duration: scalars.IdleLimit = Field(
+        None, description="Delete the disk once it has been unused for this long; default `off`, as is `0`."
+    )
+    tags: Tags | None = Field(None, description="Tags for the disk.")
+    claim_name: Word | None = Field(None, description="Kubernetes: an existing claim, in place of `volume_id`.")
+    storage_class_name: str | None = Field(None, description="Kubernetes: the storage class of a new claim.")
+    access_modes: Many[Annotated[str, AfterValidator(_access_mode)]] | None = Field(
+        None, description="Kubernetes: the access modes of a new claim."
+    )
+    read_only: bool = Field(False, description="Kubernetes: mount it read-only.")
+    renamed_from: Name | None = Field(None, description="The volume's former name, whose disk it keeps.")
+
+    @field_validator("auto_cleanup_duration")
+    @classmethod
+    def _zero_is_off(cls, seconds: float | None) -> float | None:
+        return NEVER if seconds == 0 else seconds

@@ -1,0 +1,47 @@
+"""The `${{ namespace.name }}` syntax. `$${{` is a literal `${{`, and every other `$` is left for the shell."""
+
+import re
+from typing import NamedTuple
+
+
+class Reference(NamedTuple):
+    namespace: str
+    name: str
+
+
+class MemberAddress(NamedTuple):
+    """The internal IP of one node of a task's group, or of one replica of a service's."""
+
+    group: int
+    index: int  # type: ignore[assignment]  # hides tuple.index
+
+
+Part = str | Reference | MemberAddress
+
+_OPENING = re.compile(r"\$?\$\{\{")
+_REFERENCE = re.compile(r"\s*([A-Za-z_]\w*)\.([A-Za-z_]\w*)\s*\}\}", re.ASCII)
+_MEMBER = re.compile(r"\s*groups\[(\d{1,6})\]\.(?:nodes|replicas)\[(\d{1,6})\]\.IP_ADDRESS\s*\}\}", re.ASCII)
+
+
+def parse(text: str) -> tuple[Part, ...]:
+    """Literal text and references, in order. Raises ValueError, quoting nothing, if a reference is malformed."""
+    parts: list[Part] = []
+    literal, position = "", 0
+    while opening := _OPENING.search(text, position):
+        literal += text[position : opening.start()]
+        if opening[0] == "$${{":
+            literal, position = literal + "${{", opening.end()
+            continue
+        reference, position = _reference(text, opening.end())
+        parts += [literal, reference]
+        literal = ""
+    return tuple(part for part in [*parts, literal + text[position:]] if part != "")
+
+
+def _reference(text: str, start: int) -> tuple[Reference | MemberAddress, int]:
+    if match := _REFERENCE.match(text, start):
+        return Reference(match[1], match[2]), match.end()
+    if match := _MEMBER.match(text, start):
+        return MemberAddress(int(match[1]), int(match[2])), match.end()
+    cause = "is malformed" if "}}" in text[start:] else "is never closed"
+    raise ValueError("a `${{` " + cause + "; write `${{ namespace.name }}`, or `$${{` for the characters themselves")

@@ -1,0 +1,303 @@
+"""The YAML files of a commit to what it asks for, or to everything that is wrong with it."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.errors import ReconcilerError
+from reconciler.spec import links, rules
+from reconciler.spec.base import Model, WrittenMapping, did_you_mean, folded, nearest, shown
+from reconciler.spec.credentials import check_credentials
+from reconciler.spec.desired import Blob, Desired, JobFile, Problem
+from reconciler.spec.documents import MODELS, UNSUPPORTED_TYPES, Document, Finding, Source, validate, warning
+from reconciler.spec.files import Tree, resolve_files
+from reconciler.spec.fleets import Fleet
+from reconciler.spec.hints import hints
+from reconciler.spec.placeholders import check_fleet_env, check_placeholders
+from reconciler.spec.profiles import LaunchFields, Profile, ProfileFields, Profiles
+from reconciler.spec.reading import MAX_DOCUMENTS, File, read
+from reconciler.spec.runs import Run
+from reconciler.spec.settings import Settings
+from reconciler.spec.snapshot import dump_snapshot, load_snapshot
+from reconciler.spec.unsupported import field_name, unsupported
+from reconciler.spec.volumes import Volume
+
+__all__ = ["Loaded", "document_paths", "load", "load_snapshot"]
+
+_TYPES = (*MODELS, *UNSUPPORTED_TYPES)
+# Names are unique within a kind.
+_KINDS = {"settings": "settings", "fleet": "fleet", "volume": "volume"} | dict.fromkeys(
+    ("task", "service", "dev-environment"), "run"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    # None if there is any error, or no settings document.
+    desired: Desired | None
+    problems: tuple[Problem, ...]
+    # The files that hold no document.
+    skipped: tuple[str, ...]
+    # Set whenever the settings document is valid, so that the state can be found even if the commit is broken.
+    settings: Settings | None
+
+    def snapshot(self) -> str:
+        if self.desired is None:
+            raise ReconcilerError("Only a valid commit can be kept as the last good spec. Fix its errors first.")
+        return dump_snapshot(self.desired)
+
+
+def document_paths(paths: Iterable[str], folder: str) -> list[str]:
+    folder = posixpath.normpath(folder)
+    prefix = "" if folder == "." else folder + "/"
+    return sorted(path for path in paths if path.startswith(prefix) and path.lower().endswith((".yml", ".yaml")))
+
+
+def load(
+    contents: Mapping[str, bytes],
+    tree: Mapping[str, Blob],
+    folder: str,
+    commit: str = "",
+    *,
+    need_settings: bool = True,
+) -> Loaded:
+    """`contents` holds the files that `document_paths` chose, and `tree` lists every file in the repository."""
+    loader = _Loader(posixpath.normpath(folder), Tree(tree))
+    loader.add_files([read(path, contents[path]) for path in sorted(contents)], need_settings)
+    problems = tuple(sorted(set(loader.problems)))
+    settings = loader.settings()
+    valid = not any(problem.severity == "error" for problem in problems)
+    desired = loader.desired(settings, commit) if valid and settings else None
+    return Loaded(desired, problems, tuple(loader.skipped), settings)
+
+
+def _type(value: object) -> str:
+    kind = value.get("type") if isinstance(value, WrittenMapping) else None
+    return str(folded(kind)) if isinstance(kind, str) else ""
+
+
+def _claims_a_type(value: object) -> bool:
+    return isinstance(value, WrittenMapping) and "type" in value
+
+
+def _guessed(file: File, key: str) -> list[str]:
+    """The values of a key in a file that could not be read to its end. They keep one error from causing others."""
+    return [] if file.complete else re.findall(rf"""(?m)^[ \t{{"']*{key}\W+([\w-]+)""", file.text)
+
+
+def _is_ours(file: File) -> bool:
+    """Whether a file is meant to define something, even if a run also takes it as data."""
+    types = [_type(document.value) for document in file.documents] + list(_guessed(file, "type"))
+    return any(kind in _TYPES or nearest(kind, _TYPES) for kind in types)
+
+
+def _why_skipped(file: File) -> str:
+    first = file.documents[0].value if file.documents else {}
+    if isinstance(first, list) and any(map(_claims_a_type, first)):
+        return "it is a list; write each item as a document, with `---` between them"
+    if isinstance(first, dict) and "profiles" in first:
+        return "profiles are read only from profiles.yml at the top of the folder"
+    return "it has no `type`; add one such as `type: task`, or move the file out of this folder"
+
+
+def _with_profile(model: Any, fields: WrittenMapping, profile: Profile) -> Any:
+    """A written field replaces the profile's whole. `retry: false` is written, though it is held as None."""
+    names = (LaunchFields if isinstance(model, Fleet) else ProfileFields).model_fields.keys() & profile.model_fields_set
+    unset = (name for name in names if getattr(model, name) is None and (name != "retry" or fields.get(name) is None))
+    return model.model_copy(update={name: getattr(profile, name) for name in unset})
+
+
+class _Loader:
+    def __init__(self, folder: str, tree: Tree) -> None:
+        self.folder, self.tree = folder, tree
+        self.problems: list[Problem] = []
+        self.skipped: list[str] = []
+        # By kind, then name. Broken documents are named too, so that references to them stand.
+        self.names: dict[str, set[str]] = {kind: set() for kind in _KINDS.values()}
+        self.sources: dict[str, dict[str, Source]] = {kind: {} for kind in _KINDS.values()}
+        self.documents: dict[str, dict[str, Document[Any]]] = {kind: {} for kind in _KINDS.values()}
+        self.plugins: list[str] = []
+        self.profile: Profile | None = None
+        self.unsupported: dict[str, tuple[str, ...]] = {}
+        self.files: dict[str, tuple[JobFile, ...]] = {}
+
+    def add_files(self, files: list[File], need_settings: bool) -> None:
+        if sum(len(file.documents) for file in files) > MAX_DOCUMENTS:
+            self._fail(self.folder, "limit", f"more than {MAX_DOCUMENTS:,} documents; split the deployment")
+            return
+        profiles: list[File] = []
+        ours: list[File] = []
+        others: list[File] = []
+        for file in files:
+            (ours if _is_ours(file) else profiles if self._is_profiles(file) else others).append(file)
+        sources = [source for file in ours for source in self._sources_in(file)]
+        for source in sources:
+            self._declare(source)
+        self._add_profiles(profiles)
+        for source in sources:
+            self._add(source)
+        for file in others:
+            self._add_other(file)
+        self._check_links()
+        self._check_presence(ours, need_settings)
+
+    def settings(self) -> Settings | None:
+        """None unless exactly one was written, without fault, as a pass must not guess which state is its own."""
+        documents = list(self.documents["settings"].values())
+        return documents[0].model if len(documents) == len(self.names["settings"]) == 1 else None
+
+    def desired(self, settings: Settings, commit: str) -> Desired:
+        documents = {kind: sorted(self.documents[kind].items()) for kind in ("fleet", "run", "volume")}
+        fleets, runs, volumes = ({name: each.model for name, each in items} for items in documents.values())
+        origins = {f"{kind}/{name}": each.source.origin() for kind, items in documents.items() for name, each in items}
+        return Desired(settings, fleets, runs, volumes, origins, self.unsupported, self.files, commit)
+
+    def _fail(self, file: str, code: str, message: str, line: int = 1) -> None:
+        self.problems.append(Problem(file, line, "error", code, message))
+
+    def _report(self, source: Source, findings: Iterable[Finding]) -> None:
+        self.problems += map(source.problem, findings)
+
+    def _is_profiles(self, file: File) -> bool:
+        folder, name = posixpath.split(file.path)
+        return (folder or ".") == self.folder and name.lower() in ("profiles.yml", "profiles.yaml")
+
+    def _sources_in(self, file: File) -> Iterator[Source]:
+        self.problems += file.problems
+        for name in _guessed(file, "name"):
+            for names in (self.names["fleet"], self.names["run"], self.names["volume"]):
+                names.add(name)
+        for value, line in file.documents:
+            if not _claims_a_type(value):
+                message = "this document has no `type`; add one, or remove the `---` above it"
+                self._fail(file.path, "missing-field", message, line)
+                continue
+            source = Source(file.path, line, value)
+            if (kind := _type(value)) in UNSUPPORTED_TYPES:
+                message = f"a {kind} is not supported, so this document is not applied; remove it"
+                self._report(source, [warning(("type",), message, "unsupported")])
+            elif kind in _TYPES:
+                yield source
+            else:
+                advice = did_you_mean(kind, MODELS, f"use one of {', '.join(MODELS)}")
+                self._report(source, [Finding(("type",), f"{shown(value['type'])} is not a type; {advice}")])
+
+    def _declare(self, source: Source) -> None:
+        """Notes what other documents may refer to, before any is checked."""
+        kind, name = _KINDS[_type(source.fields)], source.fields.get("name")
+        if kind == "settings":
+            self.names[kind].add(f"{source.file}:{source.line}")
+            plugins = source.fields.get("plugins")
+            self.plugins += map(str.lower, plugins) if isinstance(plugins, dict) else ()
+        elif isinstance(name, str):
+            self.names[kind].add(name)
+        else:
+            return
+        first = self.sources[kind].setdefault("" if kind == "settings" else str(name), source)
+        if first is not source and kind == "settings":
+            self._report(source, [Finding((), f"the settings are already at {first.origin()}; keep one", "duplicate")])
+        elif first is not source:
+            message = f"a {kind} named {shown(name)} is already defined at {first.origin()}; rename or remove one"
+            self._report(source, [Finding(("name",), message, "duplicate")])
+
+    def _add_profiles(self, files: list[File]) -> None:
+        self.problems += (problem for file in files for problem in file.problems)
+        documents = [(file, document) for file in files for document in file.documents]
+        for position, (file, (value, line)) in enumerate(documents):
+            if position:
+                self._fail(file.path, "duplicate", "profiles are one document in one file; merge them", line)
+            elif isinstance(value, WrittenMapping):
+                self._add_profile_list(Source(file.path, line, value))
+            else:
+                self._fail(file.path, "invalid", "expected `profiles:` and then a list of them", line)
+
+    def _add_profile_list(self, source: Source) -> None:
+        parsed, findings = validate(Profiles, source.fields)
+        self._report(source, findings)
+        profiles = parsed.profiles if parsed else ()
+        for index, profile in enumerate(profiles):
+            findings = [*self._check_backends(profile), *hints(profile)]
+            self._report(source, (each._replace(where=("profiles", index, *each.where)) for each in findings))
+        self.profile = next((profile for profile in profiles if profile.default), None)
+        if profiles and self.profile is None:
+            self._report(
+                source, [warning(("profiles",), "none is used; add `default: true` to the one that should be")]
+            )
+
+    def _add(self, source: Source) -> None:
+        kind = _type(source.fields)
+        model, findings = validate(MODELS[kind], source.fields)
+        for field in ("name", "renamed_from"):
+            if isinstance(name := source.fields.get(field), str):
+                findings += rules.check_name(name, field)
+        if model is not None:
+            sound = not findings
+            findings += self._check_alone(model)
+            if self.profile and isinstance(model, LaunchFields) and not getattr(model, "ssh_config", None):
+                model = _with_profile(model, source.fields, self.profile)
+            findings += self._check_in_context(model, source)
+            if sound or kind != "settings":
+                self.documents[_KINDS[kind]].setdefault(model.name, Document(source, model))
+        self._report(source, findings)
+
+    def _check_backends(self, model: Model) -> Iterator[Finding]:
+        if isinstance(model, Volume):
+            yield from rules.check_backend(model.backend, self.plugins, "backend")
+        elif isinstance(model, LaunchFields):
+            for index, backend in enumerate(model.backends or ()):
+                yield from rules.check_backend(backend, self.plugins, "backends", index)
+
+    def _check_alone(self, model: Model) -> Iterator[Finding]:
+        if isinstance(model, Fleet):
+            yield from rules.check_fleet(model)
+            yield from check_fleet_env(model.env)
+        elif isinstance(model, Volume):
+            yield from rules.check_volume(model)
+        elif isinstance(model, Run):
+            yield from rules.check_run(model)
+            yield from check_placeholders(model)
+        yield from self._check_backends(model)
+        yield from check_credentials(model)
+        yield from hints(model)
+
+    def _check_in_context(self, model: Any, source: Source) -> list[Finding]:
+        target = f"{_KINDS[model.type]}/{model.name}"
+        findings = list(unsupported(model, self.plugins))
+        if isinstance(model, Fleet):
+            findings += rules.check_sole_backend(model)
+        elif isinstance(model, Run):
+            files, about_files = resolve_files(model, source.file, self.tree)
+            findings += [*about_files, *links.check_references(model, self.names)]
+            if files:
+                self.files[target] = files
+        if fields := {field_name(finding) for finding in findings if finding.code == "unsupported"}:
+            self.unsupported[target] = tuple(sorted(fields))
+        return findings
+
+    def _add_other(self, file: File) -> None:
+        """A file that defines nothing we know is a run's data, a stray, or a broken document."""
+        if file.path in self.tree.carried:
+            self.skipped.append(file.path)
+        elif not file.complete or any(_claims_a_type(document.value) for document in file.documents):
+            for source in self._sources_in(file):
+                self._add(source)
+        else:
+            self.skipped.append(file.path)
+            self.problems.append(Problem(file.path, 1, "warning", "skipped", f"skipped, as {_why_skipped(file)}"))
+
+    def _check_links(self) -> None:
+        self.problems += links.check_dependencies(self.documents["run"])
+        for kind in ("fleet", "volume"):
+            self.problems += links.check_renames(self.documents[kind])
+            self.problems += links.check_claims(self.documents[kind])
+
+    def _check_presence(self, ours: list[File], need_settings: bool) -> None:
+        has_settings = self.names["settings"] or any("settings" in _guessed(file, "type") for file in ours)
+        if not ours and not any(problem.severity == "error" for problem in self.problems):
+            message = "there are no documents here; check the path, commit the files, or run `reconciler init`"
+            self._fail(self.folder, "no-documents", message)
+        elif need_settings and ours and not has_settings:
+            message = "there is no settings document; add a file with `type: settings` and a `name`"
+            self._fail(self.folder, "no-settings", message)
