@@ -1,0 +1,63 @@
+"""JSON Schema for the documents, so that editors can complete and check them."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from reconciler.spec.documents import MODELS, UNSUPPORTED_TYPES
+from reconciler.spec.profiles import Profiles
+
+_DIALECT = "http://json-schema.org/draft-07/schema#"
+
+
+class _AsWritten(GenerateJsonSchema):
+    """Describes what people may write, which is more than the models hold."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        # The models' defaults are in normal form, which is not how they are written.
+        return self.generate_inner(schema["schema"])
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        # An editor's YAML parser sees a number or a boolean where ours keeps the text.
+        return {**super().str_schema(schema), "type": ["string", "number", "boolean"]}
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        items = super().tuple_schema(schema)
+        return {"anyOf": [items, items["items"]]} if "items" in items else items
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        mapping = super().model_schema(schema)
+        mapping.pop("description", None)  # a docstring is for those who read the code
+        shorthand = getattr(schema["cls"], "shorthand", ())
+        return {"anyOf": [mapping, *shorthand]} if shorthand else mapping
+
+
+def _when(condition: dict[str, Any], model: type) -> dict[str, Any]:
+    return {"if": condition, "then": {"$ref": f"#/definitions/{model.__name__}"}}
+
+
+def json_schema() -> dict[str, Any]:
+    """One schema for every document, and for profiles.yml. It checks shapes; `validate` checks the rest."""
+    _, generated = models_json_schema(
+        [(model, "validation") for model in (*MODELS.values(), Profiles)],
+        ref_template="#/definitions/{model}",
+        schema_generator=_AsWritten,
+    )
+    definitions = generated["$defs"]
+    groups = definitions["Service"]["properties"]["groups"]
+    replicas = definitions["Service"]["properties"]["replicas"]
+    replicas["anyOf"] = [*replicas["anyOf"], {"type": "array", "allOf": [groups], "deprecated": True}]
+    typed = [_when({"properties": {"type": {"const": kind}}, "required": ["type"]}, MODELS[kind]) for kind in MODELS]
+    return {
+        "$schema": _DIALECT,
+        "title": "reconciler document",
+        "type": "object",
+        "properties": {"type": {"description": "What the document defines.", "enum": [*MODELS, *UNSUPPORTED_TYPES]}},
+        "anyOf": [{"required": ["type"]}, {"required": ["profiles"]}],
+        "allOf": [*typed, _when({"required": ["profiles"]}, Profiles)],
+        "definitions": definitions,
+    }
