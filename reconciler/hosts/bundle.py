@@ -1,0 +1,156 @@
+"""Packs a job into the tar that its supervisor runs from.
+
+`secret/` is for the user's eyes only and goes when the job ends. `shared/` is what a container sees.
+"""
+
+import io
+import math
+import posixpath
+import shlex
+import tarfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from reconciler.core.model.requests import JobSpec, Limits
+from reconciler.hosts import containers, environment, scripts
+from reconciler.hosts.environment import InvalidJob
+from reconciler.hosts.job_reports import encode_label
+from reconciler.hosts.probes import probe_files
+from reconciler.hosts.protocol import Payload
+
+Files = dict[str, str | bytes]
+
+_MODES = {"file": "644", "executable": "755", "symlink": "link"}
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    log_limit: int = 64 * 2**20  # bytes
+    device_timeout: int = 120  # seconds for an attached disk to appear
+    gpu_tool_timeout: int = 20
+
+
+def limits_line(limits: Limits) -> str:
+    values = (
+        limits.max_duration,
+        limits.stop_grace,
+        limits.inactivity,
+        limits.min_gpu_utilization,
+        limits.utilization_window,
+    )
+    return " ".join("-" if value is None else str(math.ceil(value)) for value in values)
+
+
+def pack(job: JobSpec, payload: Payload, deployment: str, tuning: Tuning) -> bytes:
+    """Raises InvalidJob."""
+    if not job.argv and not job.image:
+        raise InvalidJob("a job needs commands or an image")
+    files: Files = {name: scripts.assemble(*parts) for name, parts in scripts.PROGRAMS.items()}
+    files |= {"probe.py": scripts.source("probe.py"), "label": encode_label(job.label)}
+    files |= {"limits": limits_line(job.limits) + "\n", "settings": _settings(job, tuning)}
+    try:
+        files |= _shared(job, payload) | _probes(job, payload)
+        files["secret/host"] = environment.exports(job.host_env, payload)
+        if job.image:
+            options, secrets = _container(job, job.image, payload, deployment)
+            files |= secrets | {"settings": _settings(job, tuning) + options}
+        else:
+            files["secret/enter"] = environment.process_entry(job, payload)
+    except KeyError as missing:
+        raise InvalidJob(f"the job needs {missing}, which was not supplied") from None
+    if any("\0" in str(files[name]) for name in ("settings", "shared/settings")):
+        raise InvalidJob("commands and paths cannot hold a NUL character")
+    # Last, so that a cut-off upload lacks it.
+    return _tar(files | {"complete": ""})
+
+
+def _each(name: str, rows: Iterable[Iterable[object]]) -> str:
+    """A shell function that calls its argument on each row, until one fails."""
+    calls = "".join(f'"$1" {shlex.join(map(str, row))} || return\n' for row in rows)
+    return f"{name}() {{\n{calls}:\n}}\n"
+
+
+def _settings(job: JobSpec, tuning: Tuning) -> str:
+    if relative := [disk.path for disk in job.disks if not disk.path.startswith("/")]:
+        raise InvalidJob(f"a volume's path must be absolute, which {relative[0]!r} is not")
+    disks = (
+        (number, disk.name, disk.device, disk.path, "yes" * disk.format_if_blank, "ro" if disk.read_only else "rw")
+        for number, disk in enumerate(sorted(job.disks, key=lambda disk: disk.path))  # outer before inner
+    )
+    folders = ((folder.host_path, posixpath.normpath(folder.path), "yes" * folder.optional) for folder in job.folders)
+    variables = scripts.assignments(
+        argv=shlex.join(job.argv),
+        image=job.image,
+        python=job.python,
+        nvcc=job.nvcc,
+        user=job.user,
+        gpus=",".join(job.label.gpus),
+        gpu_vendor=job.share.gpu_vendor,
+        whole=job.share.whole,
+        log_limit=tuning.log_limit,
+        device_timeout=tuning.device_timeout,
+    )
+    return variables + _each("each_disk", disks) + _each("each_folder", folders)
+
+
+def _shared(job: JobSpec, payload: Payload) -> Files:
+    files: Files = {"shared/hostfile": job.hostfile}
+    rows = []
+    for number, (path, blob) in enumerate(job.files):
+        files[f"shared/files/{number}"] = payload.blobs[blob.id]
+        rows.append((number, path, _MODES[blob.kind]))
+    if job.checkout:
+        if payload.checkout is None:
+            raise InvalidJob("the job needs its repository, which was not supplied")
+        files["shared/checkout.tgz"] = payload.checkout
+    working_dir = job.working_dir
+    if job.image and working_dir and not working_dir.startswith(("/", "~")):
+        working_dir = posixpath.normpath(f"/workflow/{working_dir}")
+    files["shared/settings"] = _each("each_file", rows) + scripts.assignments(
+        working_dir=working_dir,
+        repo_path=job.checkout and (job.checkout.path or "."),
+        if_exists=job.checkout and job.checkout.if_exists,
+        docker=job.docker,
+    )
+    return files
+
+
+def _probes(job: JobSpec, payload: Payload) -> Files:
+    files: Files = {}
+    for number, probe in enumerate(probe_files(job, payload)):
+        files[f"unready/{number}"] = ""
+        files |= {f"secret/probes/{number}/{name}": text for name, text in probe.items()}
+    return files
+
+
+def _container(job: JobSpec, image: str, payload: Payload, deployment: str) -> tuple[str, Files]:
+    if image.startswith("-"):
+        raise InvalidJob(f"{image!r} is not the name of an image")
+    env_file, exports, env_options = environment.container_env(job, payload)
+    files: Files = {"secret/env": env_file, "secret/exports": exports}
+    if job.registry_auth:
+        username, password = map(payload.reveal, job.registry_auth)
+        files["secret/registry/config.json"] = containers.registry_config(image, username, password)
+    settings = scripts.assignments(
+        container_options=shlex.join(containers.create_options(job, deployment) + env_options),
+        full_image=containers.full_name(image),
+        moving_tag=containers.has_moving_tag(image),
+        wrapped=containers.needs_furnishing(job),
+    )
+    return settings, files
+
+
+def _tar(files: Mapping[str, str | bytes]) -> bytes:
+    buffer = io.BytesIO()
+    folders = {name[:end] for name in files for end, letter in enumerate(name) if letter == "/"}
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for name in (*sorted(folders), *files):
+            member, content = tarfile.TarInfo(name), files.get(name, b"")
+            data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+            member.size, member.mode = len(data), 0o755 if name in folders else 0o644
+            if name in folders:
+                member.type = tarfile.DIRTYPE
+            if not name.startswith("shared"):
+                member.mode &= 0o700
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()

@@ -1,0 +1,171 @@
+"""Runs jobs on any machine that has a POSIX shell, in one round trip a call."""
+
+import dataclasses
+import json
+import os.path
+import re
+from collections.abc import Collection
+
+from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
+from reconciler.core.model.reports import HostReport, JobReport, Unreadable
+from reconciler.core.model.requests import JobSpec, Limits
+from reconciler.hosts import scripts
+from reconciler.hosts.bundle import Tuning, limits_line, pack
+from reconciler.hosts.environment import InvalidJob
+from reconciler.hosts.hardware import read_hardware
+from reconciler.hosts.job_reports import read_job
+from reconciler.hosts.protocol import LogChunk, Payload, Shell, ShellError
+from reconciler.hosts.self_shutdown import arm_script
+
+_JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+# Login scripts may print anything, so our answer begins with this.
+_GREETING = "reconciler-answer"
+_TIMEOUT = 60.0
+_SLOWEST_UPLOAD = 100_000  # bytes a second
+_LOG_CHUNK = 8 * 2**20
+
+
+class _Answer:
+    """Lines of "KEY VALUE": the host's own, and then each job's."""
+
+    def __init__(self, output: bytes) -> None:
+        self.facts: dict[str, list[str]] = {}
+        folders: dict[str, dict[str, str]] = {}
+        folder = None
+        for line in output.decode(errors="replace").split("\n"):
+            key, _, value = line.partition(" ")
+            if key == "job":
+                folder = folders[value] = {}
+            if folder is None or key == "now":
+                self.facts.setdefault(key, []).append(value)
+            else:
+                folder[key] = value
+        now = int(self.facts["now"][-1])
+        self.jobs: dict[str, JobReport] = {
+            name: read_job(folders[name], now) for name in sorted(folders) if _JOB_ID.fullmatch(name)
+        }
+
+    def first(self, key: str) -> str | None:
+        return self.facts[key][0] if key in self.facts else None
+
+
+class ShellHost:
+    """Holds no state of its own, so any thread may call it.
+
+    Without a `root`, jobs live under `~/.reconciler/<deployment>/<machine>`.
+    """
+
+    def __init__(self, shell: Shell, deployment: str, root: str | None = None, tuning: Tuning = Tuning()) -> None:
+        self._shell = shell
+        self._deployment = deployment
+        self._root = None if root is None else os.path.abspath(root)
+        self._tuning = tuning
+
+    def survey(self, jobs: Collection[str], everything: bool = False) -> HostReport | Unreadable:
+        probe = scripts.assemble("hardware") + scripts.command("probe_hardware", self._tuning.gpu_tool_timeout)
+        named = sorted(job for job in jobs if _JOB_ID.fullmatch(job))
+        # The names go through the input, as there may be more than a command line holds.
+        call = f"survey {'all' if everything else 'open'} $(cat)\n"
+        answer = self._ask(self._library() + probe + call, " ".join(named).encode())
+        if isinstance(answer, Unreadable):
+            return answer
+        try:
+            machine = read_hardware(answer.facts)
+        except (ValueError, LookupError):
+            return Unreadable("the host did not report its CPUs and memory; it must run Linux or macOS")
+        idle_limit = answer.first("idle_limit") or ""
+        return dataclasses.replace(
+            machine,
+            mark=_decode_mark(answer.first("mark")),
+            jobs=tuple(answer.jobs.values()),
+            booting="booting" in answer.facts,
+            closing="closing" in answer.facts,
+            idle_limit=float(idle_limit) if re.fullmatch(r"[0-9]+\.[0-9]+", idle_limit) else None,
+            host_key=self._shell.host_key,
+            jump_key=self._shell.jump_key,
+        )
+
+    def join(self, mark: str) -> Outcome:
+        return self._act(self._library() + scripts.command("join_host", json.dumps(mark)))
+
+    def start(self, job: JobSpec, payload: Payload) -> Outcome:
+        try:
+            bundle = pack(job, payload, self._deployment, self._tuning)
+        except InvalidJob as error:
+            return Refused("invalid", str(error))
+        return self._act_on(job.label.id, "start", stdin=bundle)
+
+    def stop(self, job_id: str) -> Outcome:
+        return self._act_on(job_id, "stop")
+
+    def set_limits(self, job_id: str, limits: Limits) -> Outcome:
+        return self._act_on(job_id, "set_limits", limits_line(limits))
+
+    def collect(self, job_id: str) -> Outcome:
+        return self._act_on(job_id, "collect")
+
+    def arm(self, idle_limit: float | None) -> Outcome:
+        return self._act(arm_script(self._deployment, self._root, idle_limit))
+
+    def read_log(self, job_id: str, offset: int = 0) -> LogChunk | Unreadable:
+        if not _JOB_ID.fullmatch(job_id):
+            return Unreadable(f"{job_id!r} is not a job id")
+        output = self._run(self._library() + scripts.command("read_log", job_id, offset, _LOG_CHUNK))
+        if isinstance(output, Unreadable):
+            return output
+        header = re.match(rb"log (\w+) (\d+) (\d+)\n", output)
+        if not header:
+            return Unreadable("the host's answer about the log cannot be read")
+        data = output[header.end() :]
+        end = int(header[2]) + len(data)
+        return LogChunk(data, end, header[1] in (b"ended", b"lost", b"rebooted") and end >= int(header[3]))
+
+    def shell_command(self, job_id: str) -> str:
+        """A script that, given a terminal on the host, opens a shell in the job and counts as activity."""
+        return self._library() + scripts.command("open_shell", job_id)
+
+    def close(self) -> None:
+        self._shell.close()
+
+    def _library(self) -> str:
+        return scripts.assemble("base", "state", "calls") + scripts.set_root(self._deployment, self._root)
+
+    def _act_on(self, job_id: str, function: str, *arguments: str, stdin: bytes = b"") -> Outcome:
+        if not _JOB_ID.fullmatch(job_id):
+            return Refused("invalid", f"{job_id!r} is not a job id")
+        return self._act(self._library() + scripts.command(function, job_id, *arguments), stdin)
+
+    def _act(self, script: str, stdin: bytes = b"") -> Outcome:
+        answer = self._ask(script, stdin)
+        if isinstance(answer, Unreadable):
+            return Unknown(answer.message)
+        if refusal := answer.first("refused"):
+            return Refused("busy", refusal)
+        return Done(next(iter(answer.jobs.values()), None))
+
+    def _ask(self, script: str, stdin: bytes) -> _Answer | Unreadable:
+        # The time comes last, so it also shows that the answer is whole.
+        output = self._run(script + 'echo "now $(date +%s)"\n', stdin)
+        if isinstance(output, Unreadable):
+            return output
+        if not re.search(rb"(^|\n)now \d+\n", output[-200:]):
+            return Unreadable("the host's answer was cut short")
+        return _Answer(output)
+
+    def _run(self, script: str, stdin: bytes = b"") -> bytes | Unreadable:
+        try:
+            result = self._shell.run(f"echo {_GREETING}\n{script}", stdin, _TIMEOUT + len(stdin) / _SLOWEST_UPLOAD)
+        except ShellError as error:
+            return error.problem
+        _, greeted, output = result.stdout.partition(f"{_GREETING}\n".encode())
+        if result.status or not greeted:
+            said = " ".join((result.stderr or result.stdout).decode(errors="replace").split())[-400:]
+            return Unreadable(f"a command on the host failed with status {result.status}: {said or 'no message'}")
+        return output
+
+
+def _decode_mark(text: str | None) -> str | None:
+    try:
+        return None if text is None else str(json.loads(text))
+    except ValueError:
+        return text

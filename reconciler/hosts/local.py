@@ -1,0 +1,48 @@
+"""A shell on this machine."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+from reconciler.core.model.reports import Unreadable
+from reconciler.hosts.protocol import Completed, ShellError
+
+_LOGIN = ("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
+# For the container engine's client. The scripts keep these from the job.
+_ENGINE = (
+    *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "DOCKER_API_VERSION"),
+    *("CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF"),
+    *("CONTAINERS_REGISTRIES_CONF", "REGISTRY_AUTH_FILE"),
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+)
+
+
+class LocalShell:
+    """Scripts see the login variables and none of the credentials that `apply` was given."""
+
+    host_key: str | None = None
+    jump_key: str | None = None
+
+    def run(self, script: str, stdin: bytes = b"", timeout: float | None = None) -> Completed:
+        env = {"PATH": os.defpath} | {name: os.environ[name] for name in (*_LOGIN, *_ENGINE) if name in os.environ}
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", script], stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+            )
+        except OSError as error:
+            raise ShellError(Unreadable(f"cannot start a shell on this machine: {error}")) from None
+        with process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout)
+            except BaseException as error:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                if isinstance(error, subprocess.TimeoutExpired):
+                    raise ShellError(Unreadable(f"this machine did not answer in {timeout:g}s")) from None
+                raise
+        return Completed(process.returncode, stdout, stderr)
+
+    def close(self) -> None:
+        """There is no connection to close."""

@@ -1,0 +1,44 @@
+"""Assembles the shell scripts that run on a host from the files in `sh/`."""
+
+import shlex
+from functools import cache
+from importlib import resources
+
+# The programs that travel with a job, and the files each is made of.
+_ENDING = ("base", "state", "ending", "disks")
+PROGRAMS = {
+    "supervise.sh": (*_ENDING, "supervise"),
+    "watch.sh": (*_ENDING, "watch"),
+    "run.sh": (*_ENDING, "place", "process", "container", "run"),
+    "keep_log.sh": ("keep_log",),
+    "probe.sh": ("base", "probe"),
+    "shared/inside.sh": ("place", "inside"),
+}
+
+
+@cache
+def source(name: str) -> str:
+    return resources.files("reconciler.hosts").joinpath("sh", name).read_text()
+
+
+@cache
+def assemble(*names: str) -> str:
+    """Leaves out comments and indentation, as scripts travel on command lines and in user data."""
+    lines = (line.strip() for name in names for line in source(f"{name}.sh").splitlines())
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+
+
+def command(*words: object) -> str:
+    return shlex.join(map(str, words)) + "\n"
+
+
+def assignments(**values: object) -> str:
+    """None and False become empty, which is how the scripts spell them."""
+    return "".join(
+        f"{name}={shlex.quote('' if value is None or value is False else str(value))}\n"
+        for name, value in values.items()
+    )
+
+
+def set_root(deployment: str, root: str | None) -> str:
+    return command("find_root", deployment) if root is None else assignments(root=root)

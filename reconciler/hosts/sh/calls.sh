@@ -1,0 +1,152 @@
+# shellcheck shell=sh disable=SC2154
+# One function for each thing asked of a host. They answer in lines of "KEY VALUE".
+
+say() { printf '%s %s\n' "$1" "$2"; }
+say_file() { ! get "$2" || say "$1" "$line"; }
+refuse() { say refused "$1" && say now "$(date +%s)" && exit 0; }
+
+# Starts no process for a job that has ended, as there may be thousands.
+report() {
+  job=$root/jobs/$1
+  [ -e "$job/claim" ] || return 0
+  examine
+  say job "$1"
+  say state "$state"
+  { IFS= read -r line && say claim "$line" && IFS= read -r line && say label "$line"; } <"$job/claim"
+  for fact in verdict outcome running reason stop trouble collected; do say_file $fact "$job/$fact"; done
+  for probe in "$job"/unready/*; do [ ! -e "$probe" ] || say unready 1; done
+}
+
+# $1 is "all" or "open"; the rest are jobs to report in any case.
+report_jobs() {
+  which=$1 && shift
+  for folder in "$root"/jobs/*; do
+    if [ "$which" = all ] || [ ! -e "$folder/collected" ]; then report "${folder##*/}"; fi
+  done
+  for id; do report "$id"; done
+}
+
+survey() {
+  # A folder that cannot be read is not an empty one.
+  for folder in "$root" "$root/jobs"; do [ ! -e "$folder" ] || (cd "$folder" && : <.) || exit; done
+  say_file mark "$root/mark"
+  [ ! -e /run/reconciler/booting ] || say booting 1
+  # Read before the jobs: a start that the machine turned away is then never seen without the reason.
+  ! get "$root/closing" || [ "$line" != "$boot" ] || say closing 1
+  ! lives "$root/timer" || say_file idle_limit "$root/idle-limit"
+  report_jobs "$@"
+}
+
+open_job() {
+  job=$root/jobs/$1
+  (umask 077 && mkdir -p "$job") || exit
+}
+
+join_host() { (umask 077 && mkdir -p "$root/jobs") && put "$root/mark" "$1" || exit; }
+
+# Reads the job as a tar. Only its supervisor may claim it, so a start cut off anywhere has either no effect or all.
+start() {
+  open_job "$1"
+  if [ -e "$job/claim" ]; then
+    cat >/dev/null
+  else
+    upload=$job/upload.$$
+    trap 'rm -rf "$upload"' EXIT
+    trap 'exit 1' HUP PIPE TERM
+    rm -rf "$upload" && mkdir -m 700 "$upload" && tar -xmpof - -C "$upload" && [ -e "$upload/complete" ] || exit 1
+    trap - EXIT
+    # The supervisor closes its output once the claim is settled.
+    (cd / && session detach sh "$upload/supervise.sh" "$job" "$upload" 2>&1 </dev/null) | cat >&2
+    [ -e "$job/claim" ] || exit 1
+  fi
+  report "$1"
+}
+
+start_watcher() { (cd / && session detach sh "$job/spec/watch.sh" "$job") </dev/null >/dev/null 2>&1; }
+
+# Has the watcher look again now, and replaces one that died.
+wake_watcher() {
+  examine
+  if lives "$job/watcher"; then
+    kill -USR1 "${identity%% *}" 2>/dev/null
+  elif [ "$state" = orphaned ] || { [ "$state" = supervised ] && [ -e "$job/watcher" ]; }; then
+    start_watcher
+  fi
+}
+
+stop() {
+  open_job "$1"
+  put "$job/stop" "$(date +%s)" && put "$job/tombstone.$$" "1 tombstone" || exit
+  ln "$job/tombstone.$$" "$job/claim" 2>/dev/null
+  rm -f "$job/tombstone.$$"
+  [ -e "$job/claim" ] || exit 1
+  wake_watcher
+  patience=40
+  while [ "$state" = supervised ] || [ "$state" = orphaned ] && [ $((patience -= 1)) -gt 0 ]; do
+    sleep 0.05
+    [ ! -s "$job/verdict" ] || break
+  done
+  report "$1"
+}
+
+set_limits() {
+  job=$root/jobs/$1
+  [ -e "$job/claim" ] || refuse "the job has not been started on this host"
+  put "$job/limits" "$2" || exit
+  wake_watcher
+  return 0
+}
+
+# The log is a few files, each named for the offset of its first byte. Prints at most $3 bytes from offset $2.
+read_log() {
+  job=$root/jobs/$1 at=$2 first='' size=0 state=unclaimed
+  [ ! -e "$job/claim" ] || examine
+  # shellcheck disable=SC2012
+  parts=$(ls "$job/log" 2>/dev/null | sort -n)
+  for last in $parts; do first=${first:-$last}; done
+  [ -z "$first" ] || size=$((last + $(wc -c <"$job/log/$last")))
+  [ "$at" -ge 0 ] || at=$((size + at))
+  [ "$at" -ge "${first:=0}" ] || at=$first
+  say log "$state $at $size"
+  for part in $parts; do
+    tail -c "+$((at > part ? at - part + 1 : 1))" "$job/log/$part" || break
+  done 2>/dev/null | head -c "$3"
+}
+
+collect() {
+  job=$root/jobs/$1
+  if [ -e "$job/claim" ]; then
+    examine
+    case $state in
+      supervised | orphaned) refuse "the job has not ended" ;;
+      rebooted | lost) start_watcher ;; # it clears up what the supervisor left
+    esac
+    [ -e "$job/collected" ] || put "$job/collected" 1 || exit
+  fi
+  sweep </dev/null >/dev/null 2>&1 &
+}
+
+# Empties the folders of jobs collected over a week ago. It never crosses into a mounted disk.
+sweep() {
+  cd "$root/jobs" || return
+  find . -maxdepth 2 -name collected -mtime +6 | while IFS= read -r old; do
+    for bulk in "${old%/*}"/log "${old%/*}"/work "${old%/*}"/venv "${old%/*}"/spec "${old%/*}"/upload.*; do
+      [ -e "$bulk" ] || continue
+      find "$bulk" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \;
+      find "$bulk" -xdev -delete
+    done
+  done
+}
+
+# The session counts as activity for as long as this process lives.
+open_shell() {
+  job=$root/jobs/$1
+  state=unclaimed
+  [ ! -e "$job/claim" ] || examine
+  if [ ! -e "$job/running" ] || { [ "$state" != supervised ] && [ "$state" != orphaned ]; }; then
+    echo "The job is not running on this host." >&2 && exit 1
+  fi
+  mkdir -p "$job/sessions" && identify $$ && put "$job/sessions/$$" "$identity"
+  sh "$job/spec/run.sh" "$job" shell
+  exit
+}

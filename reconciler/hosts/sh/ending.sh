@@ -1,0 +1,91 @@
+# shellcheck shell=sh disable=SC2154
+# How a job ends: first a reason (optional), then its outcome, and the verdict once everything it held is free.
+
+# The first writer wins. A hard link appears whole or not at all, on NFS too.
+put_once() {
+  printf '%s\n' "$2" >"$1.$$" && ln "$1.$$" "$1" 2>/dev/null
+  set -- "$1" $?
+  rm -f "$1.$$"
+  return "$2"
+}
+
+one_line() { printf %s "$1" | tr '\n\r\t' '   ' | cut -c 1-600; }
+
+give_reason() { put_once "$job/reason" "$1 $(one_line "$2")"; }
+
+fail() {
+  printf 'reconciler: %s\n' "$2" >&2
+  give_reason "$1" "$2"
+  exit 1
+}
+
+# Records "ENDING CODE MESSAGE" for exit code $1, which is "-" if nobody saw it.
+conclude() {
+  [ -e "$job/running" ] || set -- -
+  if get "$job/reason"; then
+    put_once "$job/outcome" "${line%% *} $1 ${line#* }"
+  elif [ "$1" != - ]; then
+    put_once "$job/outcome" "exited $1"
+  elif [ -e "$job/stop" ] && [ ! -e "$job/running" ]; then
+    put_once "$job/outcome" "stopped -"
+  else
+    put_once "$job/outcome" "setup-failed - the job's set-up was cut short; see its log"
+  fi
+}
+
+kill_processes() {
+  pids=$(job_pids)
+  [ -n "$pids" ] || return 1
+  # shellcheck disable=SC2086
+  kill -9 $pids 2>/dev/null || [ -z "$1" ] || as_root kill -9 $pids 2>/dev/null
+  return 0
+}
+
+container_exists() {
+  listed=$(bounded 30 with_host_env "$engine" ps -aq --filter "name=^$container\$") || return 0
+  printf '%s\n' "$listed" | grep -q '^[0-9a-f]\{12\}'
+}
+
+remove_container() {
+  find_container || return 0
+  if [ "$engine" = podman ]; then set -- -t 0; fi
+  until with_host_env "$engine" rm -fv "$@" "$container" >/dev/null 2>&1 || ! container_exists; do
+    put "$job/trouble" "waiting for $engine to remove the container $container"
+    sleep 2
+  done
+  rm -f "$job/container"
+}
+
+clear_processes() {
+  # The shell may die of the interrupt at once while its child is still saving a checkpoint.
+  while get "$job/deadline" && [ "$(date +%s)" -le "$line" ] && [ -n "$(job_pids)" ]; do sleep 0.2; done
+  stubborn=''
+  tries=0
+  while kill_processes "$stubborn"; do
+    sleep 0.05
+    [ $((tries += 1)) -lt 20 ] && continue
+    stubborn=yes
+    put "$job/trouble" "waiting for processes that a kill did not end: $(one_line "$pids")"
+    sleep 2
+  done
+}
+
+# A process out of our reach may hold the log open, so the wait is short.
+drain_log() {
+  tries=0
+  while lives "$job/logger" && [ $((tries += 1)) -lt 300 ]; do sleep 0.01; done
+}
+
+finish() {
+  clear_processes
+  remove_container
+  unmount_disks
+  drain_log
+  rm -rf "$job/spec/secret" "$job/spec/shared/files" "$job/spec/shared/checkout.tgz" "$job/output" "$job/trouble"
+  get "$job/outcome" || line="lost - its result could not be written"
+  verdict=$line
+  now=$(date +%s)
+  put "$root/active" "$now"
+  # On a full disk, the result matters more than the log.
+  until put "$job/verdict" "$now $verdict" || [ ! -d "$job" ]; do rm -f "$job"/log/* && sleep 1; done
+}

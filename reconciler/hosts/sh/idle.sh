@@ -1,0 +1,51 @@
+# shellcheck shell=sh disable=SC2154
+# Shuts the machine down once it has had no job for the seconds in $root/idle-limit.
+
+# Succeeds if the machine has been idle long enough. A result not yet collected, or a first boot
+# not yet finished, holds it for two more hours.
+overdue() {
+  now=$(date +%s) hold=0
+  [ ! -e /run/reconciler/booting ] || hold=7200
+  for job in "$root"/jobs/*; do
+    [ ! -e "$job/collected" ] || continue
+    for upload in "$job"/upload.*; do ! identify "${upload##*.}" || since=$now; done
+    [ -e "$job/claim" ] || continue
+    examine
+    case $state in supervised | orphaned) since=$now ;; esac
+    [ "$claimant" = tombstone ] || hold=7200
+  done
+  if get "$root/active" && [ "$line" -gt "$since" ]; then since=$line; fi
+  get "$root/idle-limit" && [ $((now - since)) -gt $((${line%.*} + hold)) ]
+}
+
+# A start waits while `deciding` names us, so no job can begin between the last look and `closing`.
+count_down() {
+  identify $$ && me=$identity && put "$root/timer" "$me" || exit
+  exec >/dev/null 2>&1
+  since=$(date +%s)
+  while get "$root/timer" && [ "$line" = "$me" ]; do
+    if overdue && put "$root/deciding" "$me"; then
+      overdue && put "$root/closing" "$boot" && closing=yes
+      rm -f "$root/deciding"
+    fi
+    [ -z "$closing" ] || { PATH=$PATH:/usr/sbin:/sbin && as_root "$(command -v shutdown)" -h now && exit; }
+    if get "$root/idle-limit" && [ "${line%.*}" -lt 60 ]; then sleep 1; else sleep 10; fi
+  done
+}
+
+# An empty $1 turns the timer off. A running timer keeps its count. $code is the text of these functions.
+arm() {
+  (umask 077 && mkdir -p "$root/jobs") || exit
+  if [ -n "$1" ]; then put "$root/idle-limit" "$1" || exit; else rm -f "$root/idle-limit"; fi
+  while lives "$root/deciding"; do sleep 0.05; done
+  if get "$root/closing" && [ "$line" = "$boot" ]; then
+    echo "refused the machine is shutting itself down"
+  elif [ -z "$1" ]; then
+    rm -f "$root/timer"
+  elif ! lives "$root/timer"; then
+    put "$root/timer.sh" "$code
+root=\$1 closing=; count_down" || exit
+    (cd / && session detach sh "$root/timer.sh" "$root" 2>&1 </dev/null) | cat >&2
+    lives "$root/timer" || exit
+  fi
+}

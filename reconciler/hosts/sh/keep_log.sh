@@ -1,0 +1,25 @@
+# shellcheck shell=sh
+# Copies its input to the log of the job in $1, keeping about the last $2 bytes in files named for their offsets.
+cd "$1/log" || exit
+trap '' TERM HUP
+quarter=$(($2 / 4))
+reads=$((quarter / 65536 + 1))
+start=0 size=0
+set -- 0
+
+# dd passes on each read at once, where head or split may hold it back.
+while :; do
+  if ! dd bs=65536 count=$reads >>$start 2>/dev/null; then
+    # The disk is full. Losing output is better than killing the job with a broken pipe.
+    [ "$(dd bs=65536 count=1 2>/dev/null | wc -c)" -gt 0 ] || exit 0
+    continue
+  fi
+  before=$size
+  size=$(($(wc -c <$start)))
+  [ $size -gt $before ] || exit 0
+  if [ $size -ge $quarter ]; then
+    start=$((start + size)) size=0
+    set -- "$@" $start
+    if [ $# -gt 4 ]; then rm -f "$1" && shift; fi
+  fi
+done

@@ -1,0 +1,68 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# Whether anything of the job in $job still runs.
+
+# The fleet's variables reach this one command, and cannot disturb the script's own.
+# shellcheck disable=SC2016
+with_host_env() { sh -c '[ ! -f "$0" ] || . "$0"; exec "$@"' "$job/spec/secret/host" "$@"; }
+
+find_container() { get "$job/container" && engine=${line% *} container=${line#* }; }
+
+# An engine that does not answer may still be running it.
+container_runs() {
+  find_container || return 1
+  listed=$(bounded 10 with_host_env "$engine" ps -q --filter "name=^$container\$") || return 0
+  printf '%s\n' "$listed" | grep -q '^[0-9a-f]\{12\}'
+}
+
+# Every process of the job inherits this, even one that leaves its session as torchrun's workers do.
+job_marker() { printf 'RECONCILER_JOB=%s.' "$(printf %s "$job" | cksum | tr ' ' .)"; }
+
+# Prints the job's process ids. A session's number may be reused once its leader is gone, so it counts
+# only while the leader lives or for a caller that has just seen it end ($saw_end).
+job_pids() {
+  group=none
+  if get "$job/group" && group=$line && { alive "$group" || [ -n "$saw_end" ]; }; then group=${group%% *}; fi
+  if [ -e /proc/self/stat ]; then
+    cat /proc/[0-9]*/stat 2>/dev/null | awk -v g="$group" '{p=$1; sub(/.*\) /,"")} $4==g && $1!="Z" {print p}'
+    grep -lsF "$(job_marker)" /proc/[0-9]*/environ | cut -d/ -f3
+  else
+    ps -A -o pid= -o pgid= -o stat= | awk -v g="$group" '$2==g && $3!~/^Z/ {print $1}'
+  fi
+}
+
+survivors() { [ -n "$(job_pids)" ] || container_runs; }
+
+# Sets $state to ended, supervised, orphaned (it runs with nobody watching), rebooted or lost.
+# The claim reads "FORMAT PID BIRTH BOOT", or "FORMAT tombstone".
+examine() {
+  state=ended
+  get "$job/claim"
+  claimant=${line#* }
+  if [ -s "$job/verdict" ] || [ "$claimant" = tombstone ]; then return; fi
+  if alive "$claimant" || lives "$job/watcher"; then
+    state=supervised
+  elif [ "${claimant#* * }" != "$claimant" ] && [ "${claimant##* }" != "$boot" ]; then
+    state=rebooted
+  elif survivors; then
+    state=orphaned
+  else
+    state=lost
+  fi
+  # It may have finished while we looked.
+  [ ! -s "$job/verdict" ] || state=ended
+}
+
+# Runs a command for at most $1 seconds. Its output goes through a file, as a process stuck in
+# a driver cannot be killed and would hold a pipe open.
+bounded() (
+  ticks=$(($1 * 20)) && shift
+  output=$(mktemp) || exit
+  exec 3>&1 >/dev/null 2>&1
+  "$@" >"$output" 2>&1 </dev/null 3>&- &
+  while kill -0 $! && [ $((ticks -= 1)) -gt 0 ]; do sleep 0.05; done
+  if kill -9 $!; then (exit 124); else wait $!; fi
+  status=$?
+  cat "$output" >&3
+  rm -f "$output"
+  exit $status
+)

@@ -1,0 +1,48 @@
+# shellcheck shell=sh disable=SC2154
+# Claims the job in $1, uploaded to $2, runs it and records how it ended.
+job=$1 upload=$2
+root=${job%/jobs/*}
+
+identify $$
+if ! put_once "$job/claim" "1 $identity
+$(cat "$upload/label")"; then
+  rm -rf "$upload"
+  exit
+fi
+mv "$upload" "$job/spec" && mkdir "$job/log" && mkfifo "$job/output" || exit
+[ ! -d "$job/spec/unready" ] || mv "$job/spec/unready" "$job/unready"
+ln "$job/spec/limits" "$job/limits" 2>/dev/null
+# shellcheck disable=SC1091
+. "$job/spec/settings"
+
+# The idle timer announces itself and then looks for claims; we claim and then look for it. One sees the other.
+while lives "$root/deciding"; do sleep 0.05; done
+if get "$root/closing" && [ "$line" = "$boot" ]; then
+  put_once "$job/outcome" "never-started - the machine is shutting itself down"
+  finish
+  exit
+fi
+exec >/dev/null 2>&1
+# A claim lost to a power cut would let the job run again.
+sync "$job/claim" "$job"
+
+signalled=''
+trap 'signalled=yes' TERM HUP
+sh "$job/spec/keep_log.sh" "$job" "$log_limit" <"$job/output" &
+exec 4>"$job/output"
+! identify $! || put "$job/logger" "$identity"
+sh "$job/spec/watch.sh" "$job" 4>&- &
+watcher=$!
+
+# The shell would add its own word on a killed job to the log, were the output redirected out here.
+# shellcheck disable=SC2016
+session wait sh -c 'exec sh "$0/spec/run.sh" "$0" >&4 2>&4 4>&-' "$job"
+code=$?
+exec 4>&-
+[ -z "$signalled" ] || [ $code = 0 ] || give_reason interrupted "the machine was shut down"
+conclude $code
+# shellcheck disable=SC2034
+saw_end=yes
+finish
+kill -USR1 $watcher
+! lives "$job/watcher" || kill -USR1 "${identity%% *}"

@@ -1,0 +1,123 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# Enforces the limits of the job in $1, obeys a stop, and sees the job out if its supervisor dies.
+job=$1
+root=${job%/jobs/*}
+# shellcheck disable=SC1091
+. "$job/spec/settings"
+
+interrupt() {
+  if [ -e "$job/running" ] && find_container; then
+    # An init passes nothing further than its child, so each process is signalled from inside, and only once.
+    if ! bounded 10 with_host_env "$engine" exec -u 0 "$container" sh -c 'kill -INT -1 || :' || [ ! -e "$job/init" ]; then
+      bounded 10 with_host_env "$engine" kill -s INT "$container"
+    fi
+  elif lives "$job/group"; then
+    kill -INT "-${identity%% *}"
+  else
+    # shellcheck disable=SC2046
+    kill -INT $(job_pids)
+  fi
+}
+
+end_job() {
+  [ ! -e "$job/deadline" ] && [ ! -e "$job/outcome" ] || return 0
+  give_reason "$1" "$2"
+  put "$job/deadline" $(($(date +%s) + grace))
+  interrupt
+}
+
+kill_if_overdue() {
+  get "$job/deadline" && [ "$now" -gt "$line" ] || [ "$grace" = 0 ] && [ -e "$job/deadline" ] || return 0
+  # A file system that is being resized must be left to finish.
+  [ ! -e "$job/resizing" ] || ! lives "$job/group" || return 0
+  if [ -e "$job/running" ] && find_container && bounded 30 with_host_env "$engine" kill "$container"; then return; fi
+  kill_processes yes
+}
+
+# What this user's SSH sessions are running.
+ssh_commands() {
+  ps -A -o pid= -o ppid= -o args= | awk -v who="$(id -un)@" '
+    { parent[$1] = $2 }
+    $3 ~ /^sshd(-session)?:$/ && index($4, who) == 1 { login[$1] = 1 }
+    END { for (pid in parent) if (parent[pid] in login) print pid }'
+}
+
+# A login counts once it has run the same command for five seconds, which a pass never does.
+check_inactivity() {
+  for visitor in "$job"/sessions/*; do
+    if lives "$visitor"; then last_visit=$now; elif [ -e "$visitor" ]; then last_visit=$now && rm -f "$visitor"; fi
+  done
+  if [ "$now" -ge "${next_look:=0}" ]; then
+    earlier=$commands commands=$(ssh_commands) next_look=$((now + 5))
+    [ -z "$(printf '%s\n' "$earlier" "$commands" | sort | uniq -d)" ] || last_visit=$now
+  fi
+  [ $((now - ${last_visit:=$now})) -le "$inactivity" ] || end_job inactivity "nobody was connected for ${inactivity}s"
+}
+
+# Prints "ID PERCENT" for each name that a GPU goes by.
+gpu_loads() {
+  PATH=$PATH:/opt/rocm/bin
+  if [ "$gpu_vendor" != amd ]; then
+    bounded 20 nvidia-smi --query-gpu=index,uuid,utilization.gpu --format=csv,noheader,nounits |
+      awk -F', *' '{print $1, $3; print $2, $3}'
+  elif have amd-smi; then
+    bounded 20 amd-smi metric --usage --csv | awk -F, '{print $1, $2}'
+  else
+    bounded 20 rocm-smi --showuse --csv | awk -F, '{sub(/^card/, ""); print $1, $2}'
+  fi
+}
+
+# $quiet holds "ID SINCE" for each GPU below the minimum. One that cannot be read is taken to be busy.
+check_utilization() {
+  [ "$now" -ge "${next_sample:=0}" ] || return 0
+  next_sample=$((now + window / 60))
+  quiet=$({ printf '%s\n' "$quiet" | sed 's/^/was /' && gpu_loads; } | awk -v gpus=",$gpus," -v least="$least" -v now="$now" '
+    $1 == "was" { since[$2] = $3; next }
+    index(gpus, "," $1 ",") && $2 ~ /^[0-9.]+\r?$/ && $2 + 0 < least { print $1, ($1 in since ? since[$1] : now) }')
+  idle=$(printf '%s\n' "$quiet" | awk -v before=$((now - window)) 'NF && $2 < before { print $1; exit }')
+  [ -z "$idle" ] || end_job low-utilization "GPU $idle stayed below $least% for ${window}s"
+}
+
+enforce_limits() {
+  get "$job/running" || return 0
+  if [ "$longest" != - ] && [ $((now - line)) -gt "$longest" ]; then end_job max-duration "it ran for ${longest}s"; fi
+  if [ "$inactivity" != - ]; then check_inactivity; else last_visit=''; fi
+  if [ "$least" != - ] && [ "$window" != - ] && [ -n "$gpus" ]; then check_utilization; else quiet=''; fi
+}
+
+see_out() {
+  if [ "${supervisor##* }" != "$boot" ]; then
+    put_once "$job/outcome" "interrupted - the machine was restarted"
+  elif [ -e "$job/reason" ]; then
+    conclude -
+  else
+    put_once "$job/outcome" "lost - its supervisor died, so its exit code is unknown"
+  fi
+  finish
+}
+
+trap 'woken=yes' USR1
+trap 'signalled=yes' TERM HUP
+identify $$ && put "$job/watcher" "$identity"
+get "$job/claim" && supervisor=${line#* }
+longest=- grace=10 inactivity=- least=- window=- signalled='' probing=''
+
+while [ -d "$job" ] && [ ! -s "$job/verdict" ]; do
+  woken=''
+  now=$(date +%s)
+  [ ! -s "$job/limits" ] || read -r longest grace inactivity least window <"$job/limits"
+  if ! alive "$supervisor" && { [ -e "$job/outcome" ] || [ "${supervisor##* }" != "$boot" ] || ! survivors; }; then
+    [ -s "$job/verdict" ] || see_out
+    break
+  fi
+  [ ! -e "$job/stop" ] || end_job stopped
+  [ -z "$signalled" ] || end_job interrupted "the machine was shut down"
+  enforce_limits
+  kill_if_overdue
+  if [ -z "$probing" ] && [ -e "$job/running" ]; then
+    probing=yes
+    for probe in "$job"/spec/secret/probes/*; do [ ! -d "$probe" ] || sh "$job/spec/probe.sh" "$job" "${probe##*/}" & done
+  fi
+  sleep 1 &
+  [ -n "$woken" ] || wait $!
+done

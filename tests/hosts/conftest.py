@@ -1,0 +1,3 @@
+from tests.hosts.jobs import rig, rigs
+
+__all__ = ["rig", "rigs"]

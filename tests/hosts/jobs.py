@@ -1,0 +1,126 @@
+"""Builds jobs, and runs them on a host that cleans up after itself."""
+
+import os
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+
+from reconciler.core.model.outcomes import Done
+from reconciler.core.model.reports import HostReport
+from reconciler.core.model.requests import JobLabel, JobSpec, Limits, Share
+from reconciler.hosts.bundle import Tuning
+from reconciler.hosts.host import ShellHost
+from reconciler.hosts.local import LocalShell
+from reconciler.hosts.protocol import Payload
+from tests.testbed.processes import eventually
+
+
+def job(script, *, env=None, gpus=(), host_port=None, **fields):
+    kind = "service" if host_port else "task"
+    label = JobLabel(f"job-{uuid.uuid4().hex[:12]}", "fit", kind, "f1", "pool", 1.5, gpus=gpus, port=host_port)
+    env = {name: (value,) if isinstance(value, str) else value for name, value in (env or {}).items()}
+    fields = {"share": Share(1, 1, whole=True), "argv": ("/bin/sh", "-c", script), "port": host_port} | fields
+    return JobSpec(label=label, env=env, **fields)
+
+
+def is_alive(pid):
+    try:
+        os.kill(pid, 0)
+        return not Path("/proc/self").exists() or Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (ProcessLookupError, FileNotFoundError):
+        return False
+
+
+def path_without(folder, *missing):
+    """A PATH with the system's programs but for these, and with nothing that could shut the machine down."""
+    folder.mkdir()
+    for source in ("/usr/bin", "/bin"):
+        for name in set(os.listdir(source)) - {*missing, "shutdown", *os.listdir(folder)}:
+            (folder / name).symlink_to(f"{source}/{name}")
+    return str(folder)
+
+
+class Rig:
+    def __init__(self, root, shell=None, **tuning):
+        self.root = root
+        self.host = ShellHost(shell or LocalShell(), "acme", str(root), Tuning(**tuning))
+
+    def start(self, spec, payload=Payload()):
+        outcome = self.host.start(spec, payload)
+        assert isinstance(outcome, Done), outcome
+        return outcome.result
+
+    def survey(self, *ids, everything=False):
+        report = self.host.survey(ids, everything)
+        assert isinstance(report, HostReport), report
+        return report
+
+    def report(self, spec):
+        return next((found for found in self.survey(spec.label.id).jobs if found.id == spec.label.id), None)
+
+    def until(self, spec, condition):
+        return eventually(lambda: condition(report := self.report(spec)) and report, "the job's report")
+
+    def ended(self, spec):
+        return self.until(spec, lambda report: report.phase == "ended")
+
+    def run(self, spec, payload=Payload()):
+        self.start(spec, payload)
+        return self.ended(spec)
+
+    def output(self, spec, payload=Payload()):
+        report = self.run(spec, payload)
+        assert (report.ending, report.exit_code) == ("exited", 0), (report, self.log(spec))
+        return self.log(spec)
+
+    def log(self, spec):
+        return self.host.read_log(spec.label.id).data.decode()
+
+    def await_log(self, spec, text):
+        eventually(lambda: text in self.log(spec) or self.report(spec).phase == "ended", f"{text!r} in the log")
+        assert text in self.log(spec), (self.report(spec), self.log(spec))
+        return self.log(spec)
+
+    def folder(self, spec):
+        return self.root / "jobs" / spec.label.id
+
+    def kill(self, spec, *roles):
+        """Kills the job's supervisor, watcher or main process, as the kernel might."""
+        files = {"supervisor": ("claim", 1), "watcher": ("watcher", 0), "job": ("group", 0)}
+        eventually((self.folder(spec) / "watcher").exists)
+        pids = [int((self.folder(spec) / files[role][0]).read_text().split()[files[role][1]]) for role in roles]
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not any(map(is_alive, pids)))
+
+    def close(self):
+        def unfinished():
+            return [report.id for report in self.survey().jobs if report.phase != "ended"]
+
+        for job_id in unfinished():
+            self.host.set_limits(job_id, Limits(stop_grace=0))
+            self.host.stop(job_id)
+        eventually(lambda: not unfinished(), "every job to end")
+
+
+@pytest.fixture
+def rigs(tmp_path, monkeypatch):
+    """Makes rigs, all with one root folder, whose name is awkward on purpose."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    made = []
+
+    def make(shell=None, **tuning):
+        made.append(Rig(tmp_path / "it's $a root", shell, **tuning))
+        return made[-1]
+
+    yield make
+    if made:
+        Rig(made[0].root).close()
+
+
+@pytest.fixture
+def rig(rigs):
+    return rigs()
