@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from itertools import dropwhile
 
 from reconciler.core.model.machines import LOCAL, REMOTE, Hardware, Offer
 from reconciler.core.model.plans import Cost, Placement
@@ -10,7 +11,7 @@ from reconciler.core.model.views import Status
 
 HOURS_PER_MONTH = 730
 
-_BREAKS = re.compile(r"\s*[\t\n\r\u2028\u2029]\s*")
+_BREAKS = re.compile(r"[\t\n\r\u2028\u2029]\s*")
 # Control characters, those that reorder text on screen, and the halves of pairs that cannot be encoded.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,11 +51,9 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(max(0, int(seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
-    if days:
-        return f"{days}d {hours}h"
-    if hours:
-        return f"{hours}h {minutes}m"
-    return f"{minutes}m {rest}s" if minutes else f"{rest}s"
+    parts = ((days, "d"), (hours, "h"), (minutes, "m"), (rest, "s"))
+    largest = list(dropwhile(lambda part: not part[0], parts))[:2]
+    return " ".join(f"{number}{unit}" for number, unit in largest if number) or "0s"
 
 
 def moment(at: float, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:

@@ -97,7 +97,9 @@ def _fold(whole: Line, width: int) -> Sequence[Sequence[Span]]:
         kept = ""
         for gap, word in _words(pending + text, width - hang):
             size = cell_len(word)
-            if used and used + len(gap) + size > width:
+            if not used:
+                gap = gap[: width - size]
+            elif used + len(gap) + size > width:
                 rows[-1].append((kept, style))
                 rows.append([])
                 kept, used, gap = "", 0, " " * hang

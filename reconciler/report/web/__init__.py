@@ -1,0 +1,1 @@
+"""The templates of the HTML page, and the geometry of its charts."""

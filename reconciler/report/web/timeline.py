@@ -1,0 +1,57 @@
+"""Jobs as bars in time: a lane for each replica and rank of a run, with its attempts side by side."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from reconciler.core.model.views import JobView
+from reconciler.report import wording
+from reconciler.report.tones import Tone, tone_of
+from reconciler.report.web.axes import Window
+
+MOST_LANES = 60
+
+
+class Bar(NamedTuple):
+    created: float
+    started: float
+    ended: float
+    tone: Tone
+    label: str
+    description: str
+
+
+class Lane(NamedTuple):
+    name: str
+    bars: list[Bar]
+
+
+class Timeline(NamedTuple):
+    lanes: list[Lane]
+    left_out: int  # jobs
+
+
+def timeline(jobs: Iterable[JobView], window: Window) -> Timeline:
+    """Keeps the lanes that were busy most recently, and shows them in the order they began."""
+    ordered = sorted(jobs, key=lambda job: (job.created_at, job.id))
+    by_name: dict[str, list[JobView]] = defaultdict(list)
+    for job in ordered:
+        if _end(job, window) >= window.start:
+            by_name[wording.job(job.run, job.replica, job.rank)].append(job)
+    recent = set(sorted(by_name, key=lambda name: -_end(by_name[name][-1], window))[:MOST_LANES])
+    lanes = [Lane(name, [_bar(job, window) for job in each]) for name, each in by_name.items() if name in recent]
+    return Timeline(lanes, len(ordered) - sum(len(lane.bars) for lane in lanes))
+
+
+def _end(job: JobView, window: Window) -> float:
+    return window.end if job.ended_at is None else job.ended_at
+
+
+def _bar(job: JobView, window: Window) -> Bar:
+    ended = _end(job, window)
+    started = ended if job.started_at is None else job.started_at
+    label = job.status if job.started_at is None else f"{job.status}, {wording.duration(ended - started)}"
+    details = (f"Attempt {job.attempt} on {job.where or job.fleet}: {label}", job.reason)
+    # A host's clock may be behind ours.
+    positions = sorted(map(window.position, (job.created_at, started, ended)))
+    return Bar(positions[0], positions[1], positions[2], tone_of(job.status), label, "; ".join(filter(None, details)))

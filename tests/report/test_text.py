@@ -1,0 +1,100 @@
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from rich.console import Console
+
+from reconciler.core.model.plans import Plan
+from reconciler.core.model.views import RunView, Status
+from reconciler.report import text
+from reconciler.report.offer_groups import group_offers
+from reconciler.report.terminal.layout import line, page
+from tests.report.examples import COMMITS, EXPLANATION, NOW, OFFERS, PLAN, PROBLEMS, STATUS, tainted
+
+VIEWS = {
+    "plan": (text.plan_text, PLAN),
+    "status": (text.status_text, STATUS),
+    "progress": (text.progress_text, STATUS),
+    "explanation": (text.explanation_text, EXPLANATION),
+    "history": (text.history_text, COMMITS),
+    "event": (text.event_line, COMMITS[0].events[0]),
+    "offers": (lambda offers: text.offers_text(offers, ["aws", "gcp"], 99), OFFERS),
+    "groups": (lambda offers: text.groups_text(group_offers(offers, ["gpu"])), OFFERS),
+    "problems": (text.problems_text, PROBLEMS),
+}
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def printed(renderable, *, terminal=True, width=80, environ=()):
+    environ = {"TERM": "xterm", **dict(environ)}
+    console = Console(file=io.StringIO(), width=width, force_terminal=terminal, _environ=environ)
+    console.print(renderable, soft_wrap=True)
+    return console.file.getvalue()
+
+
+def on_screen(renderable, width=80):
+    return COLOUR.sub("", printed(renderable, width=width))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_each_view_reads_as_recorded_at_80_columns(view):
+    make, value = VIEWS[view]
+    assert on_screen(make(value)) == (Path(__file__).parent / "expected" / f"{view}.txt").read_text()
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_markup_and_escape_sequences_stay_text(view):
+    make, value = VIEWS[view]
+    shown = on_screen(make(tainted(value, "[/b][red]:smile:\x1b]0;x\x07\x9b2J\r\u202e")), width=2000)
+    assert "[/b][red]:smile:\\x1b]0;x\\x07\\x9b2J \\u202e" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_pipe_gets_whole_plain_lines(view):
+    make, value = VIEWS[view]
+    assert printed(make(value), terminal=False, width=30) == f"{make(value)}\n"
+
+
+def test_no_color_leaves_only_bold_and_dim():
+    assert "\x1b[32m" in printed(text.plan_text(PLAN))
+    codes = set(COLOUR.findall(printed(text.plan_text(PLAN), environ={"NO_COLOR": "1"})))
+    assert codes <= {"\x1b[0m", "\x1b[1m", "\x1b[2m"}
+
+
+@given(st.lists(st.text("ab 训", max_size=60), max_size=5), st.integers(8, 60), st.integers(0, 30))
+def test_folding_fits_the_width_and_loses_nothing(parts, width, hang):
+    shown = on_screen(page([line(*parts, hang=hang)]), width)
+    assert all(cell_len(row) <= width for row in shown.splitlines())
+    assert "".join(shown.split()) == "".join("".join(parts).split())
+
+
+def test_a_problem_is_one_line_however_narrow_the_terminal():
+    lines = on_screen(text.problems_text(PROBLEMS), width=20).splitlines()
+    assert lines == [f"{each.file}:{each.line}: {each.severity}: {each.message}" for each in PROBLEMS]
+
+
+def test_an_empty_plan_says_so_and_still_shows_what_waits():
+    assert on_screen(text.plan_text(Plan("c"))) == "No changes.\n"
+    shown = on_screen(text.plan_text(Plan("c", waiting=PLAN.waiting)))
+    assert "waits for pretrain" in shown and shown.endswith("No changes. 2 waiting.\n")
+
+
+def test_empty_results_say_so():
+    status = Status("acme", NOW, None)
+    assert "No machines, runs or volumes." in on_screen(text.status_text(status))
+    assert "Attempted" not in on_screen(text.status_text(replace(status, commit="c", attempted_commit="c")))
+    assert on_screen(text.progress_text(status)) == "Nothing is running.\n"
+    assert on_screen(text.history_text([])) == "Nothing has been applied yet.\n"
+    assert on_screen(text.offers_text([], [], 0)) == on_screen(text.groups_text([])) == "No offers match.\n"
+
+
+def test_progress_fits_a_screen_however_many_runs_there_are():
+    runs = tuple(RunView(f"fit-{number}", "task", "running", 1, None) for number in range(500))
+    lines = on_screen(text.progress_text(Status("acme", NOW, "c", runs=runs))).splitlines()
+    assert (len(lines), lines[0], lines[-1]) == (12, "Runs: 500 running.", "  and 490 more")

@@ -1,0 +1,175 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from google.auth import identity_pool
+
+from reconciler.errors import ReconcilerError
+from reconciler.scaffold.pipelines import pipeline_files
+from reconciler.spec.settings import AwsSettings, Backends, GcpSettings, KubernetesSettings, Settings
+from tests.scaffold.tools import Recorder, program, write
+
+SOURCE = "git+https://example.invalid/reconciler.git@v1"
+EVERY_BACKEND = Backends(aws=AwsSettings(), gcp=GcpSettings(project="acme"), kubernetes=KubernetesSettings())
+SETTINGS = {
+    "unchosen": Settings(name="acme"),
+    "git": Settings(name="acme", state="git"),
+    "s3": Settings(name="acme", state="s3://bucket/key"),
+    "gs": Settings(name="acme", state="gs://bucket/key"),
+    "everything": Settings(name="acme", state="git", backends=EVERY_BACKEND),
+}
+SYSTEMS = ("github", "gitlab")
+
+
+def generate(system, variant="git", **changes):
+    arguments = {"install_from": SOURCE, "branch": "main", "folder": "my: fleet", "settings": SETTINGS[variant]}
+    return pipeline_files(system, **arguments | {"secrets": ["HF_TOKEN", "GITHUB_PAT"]} | changes)
+
+
+def jobs(system, variant="git"):
+    """The plan job and the apply job, each with the variables of its file."""
+    documents = [yaml.safe_load(file.content) for file in generate(system, variant) if file.path.endswith(".yml")]
+    if system == "github":
+        return [next(iter(each["jobs"].values())) | {"variables": each["env"]} for each in documents]
+    [pipeline] = documents
+    return [pipeline[f"reconciler-{job}"] | {"variables": pipeline["variables"]} for job in ("plan", "apply")]
+
+
+def step(job, name):
+    return next(each for each in job["steps"] if each.get("name") == name)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a job's script with git and reconciler stood in for, and returns reconciler's calls."""
+    recorder = Recorder(tmp_path / "bin")
+    Recorder(tmp_path / "bin", "git")
+
+    def run(script, **variables):
+        path = f"{tmp_path / 'bin'}:{os.defpath}"
+        environment = {"PATH": path, "TMPDIR": str(tmp_path), "RUNNER_TEMP": str(tmp_path), **variables}
+        subprocess.run(["bash", "-e", "-o", "pipefail", "-c", script], env=environment, cwd=tmp_path, check=True)
+        return recorder.calls
+
+    return run
+
+
+@pytest.mark.parametrize("variant", SETTINGS)
+def test_actionlint_accepts_the_github_workflows(variant, tmp_path):
+    paths = write(tmp_path, generate("github", variant))
+    subprocess.run([program("actionlint"), "-shellcheck", program("shellcheck"), *paths], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("variant", ["s3", "everything"])
+def test_shellcheck_accepts_the_gitlab_scripts(variant):
+    script = "\n".join(line for job in jobs("gitlab", variant) for line in job["script"])
+    subprocess.run([program("shellcheck"), "--shell=sh", "-"], input=script, text=True, check=True)
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("variant", SETTINGS)
+def test_a_pull_request_gets_no_secret_and_reads_the_state_of_its_base(system, variant):
+    plan, apply = jobs(system, variant)
+    assert "plan --no-refresh --format markdown --state-from" in str(plan)
+    for forbidden in ("secrets.", "SSH_KEY", "HF_TOKEN", "reconciler apply", "vars.AWS_ROLE", "GCP_SERVICE_ACCOUNT"):
+        assert forbidden not in str(plan)
+    assert ("environment" in plan, apply["environment"]) == (False, "reconciler")
+    for file in generate(system, variant):
+        assert "--create-state" not in file.content and "pull_request_target" not in file.content
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize(
+    ("variant", "planning", "applying"),
+    [("git", [], []), ("s3", ["AWS"], ["AWS"]), ("gs", ["GCP"], ["GCP"]), ("everything", [], ["AWS", "GCP"])],
+)
+def test_a_job_signs_in_only_to_the_clouds_it_needs(system, variant, planning, applying):
+    for job, clouds in zip(jobs(system, variant), (planning, applying), strict=True):
+        assert [cloud for cloud in ("AWS", "GCP") if f"{cloud}_" in str(job)] == clouds
+        assert ("id_tokens" in job or "id-token" in job.get("permissions", {})) == bool(clouds)
+
+
+def test_only_a_state_in_git_lets_github_write_to_the_repository():
+    assert [job["permissions"]["contents"] for job in jobs("github", "git")] == ["read", "write"]
+    assert [job["permissions"]["contents"] for job in jobs("github", "s3")] == ["read", "read"]
+
+
+def test_the_whole_history_is_fetched():
+    assert [job["steps"][0]["with"]["fetch-depth"] for job in jobs("github")] == [0, 0]
+    assert jobs("gitlab")[0]["variables"]["GIT_DEPTH"] == "0"
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_variables_follow_the_settings(system):
+    plain, everything, unchosen = (jobs(system, each)[1]["variables"] for each in ("git", "everything", "unchosen"))
+    assert (plain["INSTALL_FROM"], plain["RECONCILER_PATH"]) == (f"gpu-reconciler @ {SOURCE}", "my: fleet")
+    assert everything["INSTALL_FROM"] == f"gpu-reconciler[kubernetes] @ {SOURCE}"
+    assert (plain.get("RECONCILER_STATE"), unchosen["RECONCILER_STATE"]) == (None, "git")
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize(
+    ("event", "arguments"), [("push", ["apply", "--yes", "--lock-timeout", "10m"]), ("schedule", ["reconcile"])]
+)
+def test_a_merge_applies_and_the_schedule_reconciles(run, system, event, arguments):
+    _, apply = jobs(system)
+    script = step(apply, "Apply")["run"] if system == "github" else "\n".join(apply["script"])
+    [call] = run(script, GITHUB_EVENT_NAME=event, CI_PIPELINE_SOURCE=event)
+    assert call["arguments"] == arguments
+
+
+def test_a_secret_that_github_does_not_have_is_missing_rather_than_empty(run):
+    apply = step(jobs("github")[1], "Apply")
+    assert apply["env"]["GITHUB_PAT"] == "${{ secrets.RUN_GITHUB_PAT }}"
+    [call] = run(apply["run"], HF_TOKEN="", RECONCILER_SSH_KEY="", GITHUB_PAT="set")
+    assert call["environment"].keys() & apply["env"].keys() == {"GITHUB_PAT"}
+
+
+@pytest.mark.parametrize(
+    ("author", "request_made"),
+    [("github-actions[bot]", "PATCH repos/a/b/issues/comments/5"), ("visitor", "POST repos/a/b/issues/7/comments")],
+)
+def test_github_updates_its_own_comment_and_nobody_elses(run, tmp_path, author, request_made):
+    (tmp_path / "plan.md").write_text("<!-- marker -->\nnew\n")
+    comments = [
+        {"id": 5, "user": {"login": author}, "body": "<!-- marker -->\nold"},
+        {"id": 6, "user": {"login": "github-actions[bot]"}, "body": "coverage"},
+    ]
+    gh = f'gh() {{ if [ "$2" = --paginate ]; then echo "$COMMENTS" | {program("jq")} "$5"; else reconciler "$@"; fi; }}'
+    script = f"{gh}\n{step(jobs('github')[0], 'Comment')['run']}"
+    [call] = run(script, COMMENTS=json.dumps(comments), GITHUB_REPOSITORY="a/b", NUMBER="7")
+    assert " ".join(call["arguments"]) == f"api --silent --method {request_made} --field body=@{tmp_path}/plan.md"
+
+
+def test_gitlab_leaves_credentials_where_the_sdks_look(run):
+    [call] = run(
+        "\n".join(jobs("gitlab", "everything")[1]["script"]),
+        AWS_ID_TOKEN="for-aws",
+        AWS_ROLE_ARN="role",
+        GCP_ID_TOKEN="for-gcp",
+        GCP_IDENTITY_PROVIDER="projects/1/locations/global/workloadIdentityPools/ci/providers/gitlab",
+        GCP_SERVICE_ACCOUNT="apply@example.invalid",
+    )
+    assert Path(call["environment"]["AWS_WEB_IDENTITY_TOKEN_FILE"]).read_text() == "for-aws"
+    google = identity_pool.Credentials.from_file(call["environment"]["GOOGLE_APPLICATION_CREDENTIALS"])
+    assert (google.retrieve_subject_token(None), google.service_account_email) == ("for-gcp", "apply@example.invalid")
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"install_from": "reconciler"}, "package name"),
+        ({"settings": Settings(name="acme", state="local")}, "every task would run again"),
+        ({"folder": "${{ github.token }}"}, "would expand"),
+        ({"folder": "a\nb"}, "line break"),
+        ({"branch": "release/*"}, "as a pattern"),
+        ({"secrets": ["A; B"]}, "cannot name an environment variable"),
+    ],
+)
+def test_what_would_make_an_unsafe_pipeline_is_refused(system, change, message):
+    with pytest.raises(ReconcilerError, match=message):
+        generate(system, **change)
