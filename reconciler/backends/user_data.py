@@ -6,6 +6,7 @@ from importlib.resources import files
 import yaml
 
 from reconciler.core.model.requests import LaunchRequest
+from reconciler.hosts.self_shutdown import boot_script
 
 BOOTING = "/run/reconciler/booting"
 FOLDER = "/var/lib/reconciler-boot"
@@ -23,8 +24,6 @@ def cloud_config(request: LaunchRequest, user: str, public_key: str, ssh_port: i
     if ssh_port != 22:
         written["/etc/ssh/sshd_config.d/00-reconciler.conf"] = f"Port {ssh_port}\n"
     if request.idle_limit is not None:
-        from reconciler.hosts.self_shutdown import boot_script
-
         written[f"{FOLDER}/idle_timer.sh"] = boot_script(request.marks.deployment, request.idle_limit)
         commands.append(shlex.join(["runuser", "-l", user, "-c", f"sh {FOLDER}/idle_timer.sh"]))
 

@@ -13,7 +13,7 @@ from google.auth.credentials import Credentials
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import compute_v1
 from google.cloud.compute_v1 import Operation
-from google.protobuf.json_format import ParseError
+from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
 from reconciler.backends.gcp import connection
 from reconciler.backends.gcp.errors import Fault, operation_fault, request_fault
@@ -112,14 +112,15 @@ class Api:
         """The operation as last seen, finished or not. It goes on even if we can no longer see it."""
         deadline = time.monotonic() + seconds
         pause = self.patience.pause / 4
-        while is_running(operation) and time.monotonic() < deadline:
+        while is_running(operation):
             try:
                 operation = self._refresh(operation)
             except Fault as fault:
                 raise Fault(Unknown(f"lost sight of operation {operation.name}: {fault}")) from None
-            if is_running(operation):
-                time.sleep(pause)
-                pause = min(pause * 2, self.patience.pause * 8)
+            if not is_running(operation) or time.monotonic() >= deadline:
+                break
+            time.sleep(pause)
+            pause = min(pause * 2, self.patience.pause * 8)
         return operation
 
     def finish(self, operation: Operation) -> None:
@@ -161,7 +162,7 @@ class Api:
         try:
             with self._slots:
                 return send({"project": self.project, **request}, retry=None, timeout=self.patience.call)
-        except (GoogleAPICallError, GoogleAuthError, OSError, ParseError, UnicodeDecodeError) as error:
+        except (GoogleAPICallError, GoogleAuthError, OSError, ParseError, ValueError) as error:
             raise request_fault(error) from None
 
     def _client(self, service: str) -> Any:

@@ -35,7 +35,7 @@ class GcpCloud:
         return _reading(lambda: survey.survey(self._api, self._project.deployment, query, self._project.zones()))
 
     def stock(self, region: str) -> RegionStock | Unreadable:
-        return _reading(lambda: stock.read(self._project, region))
+        return _reading(lambda: stock.read(self._project, region, self._context.home))
 
     def host_key(self, machine: MachineRef) -> str | Unreadable | None:
         return _reading(lambda: machines.host_key(self._api, machine))

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import google.auth
 from google.auth.credentials import AnonymousCredentials, Credentials
-from google.auth.exceptions import GoogleAuthError
 
 from reconciler.backends.gcp.errors import LOG_IN, refusal
 
@@ -31,8 +30,8 @@ def credentials_for(url: str | None) -> Credentials:
 def _default_credentials() -> Credentials:
     try:
         credentials, _ = google.auth.default(scopes=[SCOPE])
-    except (GoogleAuthError, OSError, ValueError):
-        # The SDK's own message can quote the file.
+    except Exception:
+        # A malformed file fails in many ways, and the SDK's message can quote it.
         named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
         problem = "GOOGLE_APPLICATION_CREDENTIALS names no usable file" if named else "no GCP credentials were found"
         raise refusal("denied", f"{problem}; {LOG_IN}") from None

@@ -49,7 +49,8 @@ def request_fault(error: Exception) -> Fault:
     if isinstance(error, GoogleAPICallError):
         return _answered(error)
     if isinstance(error, GoogleAuthError) and not isinstance(error, TransportError) and not error.retryable:
-        return refusal("denied", f"GCP did not accept the credentials; {LOG_IN}")
+        reason = _one_line(str(next(iter(error.args), "no reason given")))
+        return refusal("denied", f"GCP did not accept the credentials ({reason}); {LOG_IN}")
     return Fault(Unknown(f"no usable answer from GCP: {_one_line(str(error))}"))
 
 

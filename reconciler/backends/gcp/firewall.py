@@ -1,6 +1,7 @@
 """Our firewall rules: SSH from `ssh_from`, everything between our machines, and nothing else."""
 
 import ipaddress
+from concurrent.futures import ThreadPoolExecutor
 
 from google.cloud.compute_v1 import Allowed, Denied, Firewall
 
@@ -17,7 +18,8 @@ ALLOW_PRIORITY = 1000
 
 def converge(api: Api, deployment: str, settings: GcpSettings, network: str) -> None:
     existing = {rule.name: rule for rule in _named_like_ours(api, deployment)}
-    for wanted in _rules(deployment, settings, network):
+
+    def write(wanted: Firewall) -> None:
         found = existing.get(wanted.name)
         if found is None:
             api.do("Firewalls.insert", unless=409, firewall_resource=wanted)
@@ -26,6 +28,10 @@ def converge(api: Api, deployment: str, settings: GcpSettings, network: str) -> 
         elif _meaning(found) != _meaning(wanted):
             # A patch would keep the lists that `wanted` leaves empty, such as source ranges added by hand.
             api.do("Firewalls.update", firewall=wanted.name, firewall_resource=wanted)
+
+    # Each takes GCP several seconds.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, _rules(deployment, settings, network)))
 
 
 def remove(api: Api, deployment: str) -> None:
@@ -65,10 +71,7 @@ def _ssh_sources(settings: GcpSettings) -> list[str]:
     """Never empty, which GCP would read as anywhere. Our machines have no IPv6 address."""
     if settings.ssh_from is None:
         return [ANYWHERE]
-    try:
-        ranges = [ipaddress.ip_network(text, strict=False) for text in settings.ssh_from]
-    except ValueError as error:
-        raise refusal("invalid", f"backends.gcp.ssh_from: {error}") from None
+    ranges = [ipaddress.ip_network(text, strict=False) for text in settings.ssh_from]
     if sources := sorted({str(source) for source in ranges if source.version == 4}):
         return sources
     raise refusal("invalid", "backends.gcp.ssh_from has no IPv4 range, so nothing could reach a machine")

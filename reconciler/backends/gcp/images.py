@@ -31,11 +31,8 @@ def look_up(api: Api, written: str, arch: str) -> Image:
             "invalid", f"{written!r} is not a GCP image; write [projects/PROJECT/global/images/][family/]NAME"
         )
     project = parts["project"] or api.project
-    image: Image | None
-    if parts["family"]:
-        image = api.find("Images.get_from_family", project=project, family=parts["name"])
-    else:
-        image = api.find("Images.get", project=project, image=parts["name"])
+    call, field = ("Images.get_from_family", "family") if parts["family"] else ("Images.get", "image")
+    image: Image | None = api.find(call, project=project, **{field: parts["name"]})
     if image is None:
         raise refusal("invalid", f"GCP has no image {written}; set image, cpu_image or arm_image under backends.gcp")
     if image.architecture == ("X86_64" if arch == "arm" else "ARM64"):

@@ -19,11 +19,10 @@ _KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-nistp256", "ssh-rsa")  # best first
 
 def launch(api: Api, request: LaunchRequest) -> MachineReport:
     """GCP does not say how long it honours a request id, so a replay is found by looking, and the name guards it."""
-    if request.zone is None or BODY not in (request.resolved or {}):
+    body = (request.resolved or {}).get(BODY)
+    if request.zone is None or body is None:
         raise refusal("invalid", "this launch has not been prepared")
-    assert request.resolved is not None
-    attempt = _Launch(api, request, request.zone, Instance.from_json(request.resolved[BODY]))
-
+    attempt = _Launch(api, request, request.zone, Instance.from_json(body))
     if earlier := attempt.earlier_operation():
         return attempt.conclude(earlier)
     return attempt.existing_machine() or attempt.send()

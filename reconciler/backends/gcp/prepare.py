@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from google.cloud import compute_v1 as gce
 
-from reconciler.backends.gcp import firewall, images, names, placement, reservations, series
+from reconciler.backends.gcp import firewall, images, names, placement, reservations, series, subnets
 from reconciler.backends.gcp.connection import SCOPE
 from reconciler.backends.gcp.errors import refusal
 from reconciler.backends.gcp.project import Project
@@ -27,7 +27,7 @@ def prepare(project: Project, request: LaunchRequest, public_key: Callable[[], s
     image = project.memo.get(("image", written, arch), lambda: images.look_up(api, written, arch))
     subnet = project.subnet(offer.region)
     if subnet is None:
-        raise refusal("invalid", f"there is no subnet to use in {offer.region}; see backends.gcp.network and subnets")
+        raise refusal("invalid", subnets.missing_in(offer.region))
 
     instance = gce.Instance(
         name=names.machine_name(project.deployment, request.marks.token),

@@ -93,7 +93,8 @@ def _report(reservation: Reservation) -> ReservationReport:
         return replace(report, state="unusable", message=message)
     if reservation.status in ("CREATING", "UPDATING"):
         return replace(report, state="scheduled", message=f"GCP is still {reservation.status.lower()} it")
+    if reservation.status == "DELETING":
+        return replace(report, state="expired", message="it is being deleted")
     if reservation.status != "READY":
-        state = "expired" if reservation.status == "DELETING" else "unusable"
-        return replace(report, state=state, message=f"its status is {reservation.status}")  # type: ignore[arg-type]
+        return replace(report, state="unusable", message=f"its status is {reservation.status}")
     return report

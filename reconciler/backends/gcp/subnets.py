@@ -33,6 +33,10 @@ class Subnets:
         return self.by_region.get(region)
 
 
+def missing_in(region: str) -> str:
+    return f"there is no subnet to use in {region}; make one, or set backends.gcp.network or subnets"
+
+
 def look_up(api: Api, settings: GcpSettings) -> Subnets:
     wanted = [path(subnet) for subnet in settings.subnets or ()]
     network = path(settings.network or ("" if wanted else "default"))
