@@ -98,3 +98,11 @@ def test_progress_fits_a_screen_however_many_runs_there_are():
     runs = tuple(RunView(f"fit-{number}", "task", "running", 1, None) for number in range(500))
     lines = on_screen(text.progress_text(Status("acme", NOW, "c", runs=runs))).splitlines()
     assert (len(lines), lines[0], lines[-1]) == (12, "Runs: 500 running.", "  and 490 more")
+
+
+def test_offers_with_long_names_give_up_a_column_rather_than_fold():
+    card = OFFERS[1].hardware._replace(gpu_name="RTXPRO4500")
+    offers = text.offers_text([OFFERS[1]._replace(region="northamerica-northeast1", hardware=card)], ["gcp"], 1)
+    row = "$0.2823 spot  gcp    northamerica-northeast1  g2-standard-4  1xRTXPRO4500 24GB"
+    assert on_screen(offers, width=80).splitlines()[1] == row
+    assert on_screen(offers, width=100).splitlines()[1] == f"{row}  4/16"

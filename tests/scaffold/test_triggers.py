@@ -109,7 +109,7 @@ def test_systemd_accepts_the_units_and_reads_them_as_meant(recorder, tmp_path):
     # `$$` becomes `$` only as the command is started.
     assert any(r'reconcile --repo "/a \"b\" 5%h \$\$c\\n" --ref main --path desired' in line for line in dump)
     assert "KillMode: process" in dump, "local jobs would end with the pass"
-    assert any(line.startswith("Triggers: reconciler-acme.service") for line in dump)
+    assert "OnCalendar: *-*-* *:*:00" in dump
 
 
 def test_a_program_that_systemd_cannot_start_is_refused():

@@ -62,13 +62,17 @@ class Page:
     """A rich renderable; `str` gives its text, unfolded and unstyled."""
 
     lines: tuple[Line, ...]
+    narrow: "Page | None" = None  # shown instead where these lines would have to be folded
 
     def __str__(self) -> str:
         return "\n".join("".join(text for text, _ in each.spans) for each in self.lines)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         whole = options.no_wrap and not console.is_terminal
-        for each in self.lines:
+        lines = self.lines
+        if self.narrow and not whole and any(_width(each) > options.max_width for each in lines):
+            lines = self.narrow.lines
+        for each in lines:
             for row in (each.spans,) if whole else _fold(each, options.max_width):
                 for text, style in row:
                     yield Segment(text, Style.parse(style) if style else None)
@@ -87,8 +91,12 @@ def _span(part: Part) -> Span:
     return (printable(part), "") if isinstance(part, str) else (printable(part[0]), part[1])
 
 
+def _width(whole: Line) -> int:
+    return sum(cell_len(text) for text, _ in whole.spans)
+
+
 def _fold(whole: Line, width: int) -> Sequence[Sequence[Span]]:
-    if whole.hang is None or sum(cell_len(text) for text, _ in whole.spans) <= width:
+    if whole.hang is None or _width(whole) <= width:
         return (whole.spans,)
     hang = min(whole.hang, width // 2)
     rows: list[list[Span]] = [[]]

@@ -16,12 +16,12 @@ def offers_text(offers: Sequence[Offer], launchable: Collection[str], total: int
         return page([line(_NOTHING)])
     rows = [
         (
+            (wording.dollars(offer.price) + (" spot" if offer.spot else ""), "cyan"),
             offer.backend + ("" if offer.backend in launchable else "*"),
             offer.region,
             offer.instance_type + ("^" if offer.needs_reservation else ""),
             wording.gpus(offer.hardware),
             f"{offer.hardware.cpus}/{round(offer.hardware.memory, 1):g}",
-            (wording.dollars(offer.price) + (" spot" if offer.spot else ""), "cyan"),
         )
         for offer in offers
     ]
@@ -31,8 +31,10 @@ def offers_text(offers: Sequence[Offer], launchable: Collection[str], total: int
         notes.append("* For comparison only: reconciler cannot launch on this backend.")
     if any(offer.needs_reservation for offer in offers):
         notes.append("^ Needs a reservation.")
-    headings = ("CLOUD", "REGION", "TYPE", "GPUS", "CPU/GB", "$/H")
-    return page(table(headings, rows), [line((note, "dim")) for note in notes])
+    footer = [line((note, "dim")) for note in notes]
+    headings = ("$/H", "CLOUD", "REGION", "TYPE", "GPUS", "CPU/GB")
+    without_cpus = page(table(headings[:-1], [row[:-1] for row in rows]), footer)
+    return Page(page(table(headings, rows), footer).lines, narrow=without_cpus)
 
 
 def groups_text(groups: Sequence[OfferGroup]) -> Page:
