@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from reconciler.errors import ReconcilerError
-from reconciler.redaction import redact_urls
 from reconciler.git.urls import split_login
+from reconciler.redaction import redact_urls
 
 Config = tuple[tuple[str, str], ...]
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -20,7 +20,7 @@ def encode(record: object) -> str:
 
 
 def decode(kind: type[T], texts: Iterable[str]) -> list[T]:
-    validate = _adapter(kind).validator.validate_json
+    validate = _adapter(cast(type, kind)).validator.validate_json
     return [validate(text) for text in texts]
 
 
@@ -45,7 +45,7 @@ def _by_name(record: object) -> dict[str, object]:
     if isinstance(record, Mapping):
         return dict(record)
     values = {}
-    for name in _field_names(type(record)):  # type: ignore[arg-type]
+    for name in _field_names(cast(type, type(record))):
         value = getattr(record, name)
         values[name] = _by_name(value) if isinstance(value, tuple) and hasattr(value, "_fields") else value
     return values

@@ -101,7 +101,7 @@ def _job_columns(job: Job) -> Columns:
 
 def _write_commit(connection: Connection, commit: CommitInfo, if_known: str) -> None:
     connection.execute(
-        "INSERT INTO commits (key, position, record) VALUES (?, (SELECT coalesce(max(position), 0) + 1 FROM commits), ?) "
+        "INSERT INTO commits VALUES (?, (SELECT coalesce(max(position), 0) + 1 FROM commits), ?) "
         f"ON CONFLICT (key) DO UPDATE SET {if_known}",
         [commit.id, encode(commit)],
     )

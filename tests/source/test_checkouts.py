@@ -1,0 +1,75 @@
+import io
+import shutil
+import subprocess
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from reconciler.core.model.requests import Checkout
+from reconciler.errors import ReconcilerError
+from reconciler.source.checkouts import pack_checkout, resolve_remote
+from reconciler.source.repository import Repository
+from tests.testbed.git_servers import clone, commit, git
+
+
+def unpack(data, folder):
+    folder.mkdir()
+    subprocess.run(["tar", "-xzof", "-", "-C", folder], input=data, check=True)
+    return folder
+
+
+def test_a_branch_a_tag_and_the_default_resolve_to_commits(work):
+    first = git(work, "rev-parse", "HEAD")
+    git(work, "tag", "-a", "-m", "Release", "v1")
+    git(work, "branch", "old/main")
+    tip = commit(work)
+    assert [resolve_remote(work.as_uri(), name) for name in (None, "main", "v1", "old/main")] == [
+        tip,
+        tip,
+        first,
+        first,
+    ]
+    assert "has no branch or tag 'nope'" in resolve_remote(work.as_uri(), "nope").message
+
+
+def test_a_remote_that_cannot_be_read_says_whether_waiting_will_help(private_url, tmp_path):
+    denied = resolve_remote(private_url.replace("s3cret", "expired"), None)
+    assert denied.cause == "credentials"
+    assert "expired" not in denied.message
+    assert resolve_remote((tmp_path / "missing").as_uri(), None).cause == "unreachable"
+
+
+@pytest.mark.parametrize("source", ["applied", "URL", "URL and short id"])
+def test_a_job_gets_a_clean_clone_with_nothing_of_this_machine(source, work, private_url, cache, tmp_path):
+    wanted = commit(work, {"train.py": "wanted"})
+    commit(work, {"train.py": "later"})
+    git(work, "push", "origin", "main")
+    url = None if source == "applied" else private_url
+    checkout = Checkout(url, wanted[:10] if "short" in source else wanted, branch=url and "main")
+    data = pack_checkout(Repository.open(str(work), cache), checkout, cache)
+    job = unpack(data, tmp_path / "job")
+    assert (job / "train.py").read_text() == "wanted"
+    assert (git(job, "log", "--format=%H"), git(job, "status", "--porcelain"), git(job, "fsck")) == (wanted, "", "")
+    assert git(job, "branch", "--show-current") == (checkout.branch or "")
+    assert git(job, "remote", "get-url", "origin") == private_url.replace("ci:s3cret%40@", "")
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        assert {(entry.uid, entry.uname) for entry in archive} == {(0, "")}
+        everything = b"".join(archive.extractfile(entry).read() for entry in archive if entry.isfile())
+    assert b"s3cret" not in everything
+    assert bytes(tmp_path) not in everything
+
+
+def test_a_commit_is_packed_once_even_from_a_shallow_clone(work, cache, tmp_path):
+    checkout = Checkout(None, commit(work))
+    repository = Repository.open(str(clone(work.as_uri(), tmp_path / "ci", "--depth=1")), cache)
+    with ThreadPoolExecutor(4) as pool:
+        [data] = set(pool.map(lambda _: pack_checkout(repository, checkout, cache), range(4)))
+    shutil.rmtree(tmp_path / "ci")
+    assert pack_checkout(repository, checkout, cache) == data
+    assert git(unpack(data, tmp_path / "job"), "remote") == ""
+
+
+def test_a_commit_that_is_gone_is_named(work, cache):
+    with pytest.raises(ReconcilerError, match=f"{'f' * 40}.* is not a commit"):
+        pack_checkout(Repository.open(str(work), cache), Checkout(None, "f" * 40), cache)
