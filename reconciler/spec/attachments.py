@@ -75,7 +75,7 @@ class RegistryAuth(Model):
 class Repo(Model):
     shorthand = ({"type": "string", "examples": ["..", "https://example.com/acme/models.git:models"]},)
 
-    local_path: _Text | None = Field(None, description="A folder of this repository, relative to the YAML file.")
+    local_path: _Text | None = Field(None, description="This repository, as a path from the YAML file, such as `..`.")
     url: Word | None = Field(None, description="A git URL, in place of `local_path`.")
     branch: Word | None = Field(None, description="The branch; default the remote's own.")
     hash: Word | None = Field(None, description="The commit; default the head of the branch.")

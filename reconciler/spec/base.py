@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, TypeVar
+from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -64,7 +65,7 @@ def shown(value: object) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    matches = get_close_matches(word[:60].lower(), list(known), n=1, cutoff=0.7)
+    matches = get_close_matches(normalize("NFKC", word[:60]).lower(), list(known), n=1, cutoff=0.7)
     return matches[0] if matches else None
 
 

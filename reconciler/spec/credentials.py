@@ -11,11 +11,16 @@ from reconciler.spec.runs import RunFields
 M = TypeVar("M", bound=Model)
 
 # Nobody sets this, so a run restored without its credentials waits, and never starts with wrong ones.
-MISSING_SECRET = "RECONCILER_CREDENTIAL_NOT_STORED"
-MASK = "${{ secrets." + MISSING_SECRET + " }}"
+MASK = "${{ secrets.RECONCILER_CREDENTIAL_NOT_STORED }}"
 
-# A password, or a user so long that it is a token. One that starts with `$` is a variable.
-_URL_CREDENTIAL = re.compile(r"(?<=://)(?:[^\s/@:]*:[^\s/@$][^\s/]*|[\w.%-]{20,}(?::[^\s/]*)?)(?=@)")
+_URL_CREDENTIAL = re.compile(
+    r"""(?<=://)(?:
+        [^\s/@:]*:[^\s/@$][^\s/]*                 # a password, unless it is a variable
+      | [^\s/@:\[]*:(?![0-9]+/|\$)[^\s@]{1,200}   # one with a slash in it, which a port is not
+      | [\w.%-]{20,}(?::[^\s/]*)?                 # a user so long that it is a token
+    )(?=@)""",
+    re.VERBOSE,
+)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", re.DOTALL)
 _REFERENCE = re.compile(r"(?<!\$)\$\{\{\s*(\w+)\.(\w+)\s*\}\}")
 _SECRET_FIELDS = {("registry_auth", "password"), ("ssh_key", "private")}
@@ -31,9 +36,10 @@ def _secret_variables(model: Model) -> set[Where]:
 def _masked_text(text: str, where: Where, variables: set[Where]) -> str:
     if text and (where[-2:] in _SECRET_FIELDS or where in variables) and not _REFERENCE.search(text):
         return MASK
-    if "://" in text:
-        text = _URL_CREDENTIAL.sub(MASK.replace(" ", ""), text)
-    return _PRIVATE_KEY.sub(MASK, text) if "PRIVATE KEY" in text else text
+    # `-` is valid in every field that a URL is.
+    masked = _URL_CREDENTIAL.sub("-", text) if "://" in text else text
+    masked = _PRIVATE_KEY.sub("-", masked) if "PRIVATE KEY" in masked else masked
+    return MASK if masked != text and where[0] == "env" else masked
 
 
 def _masked(value: Any, where: Where, variables: set[Where], found: list[Where]) -> Any:
@@ -54,11 +60,15 @@ def _masked(value: Any, where: Where, variables: set[Where], found: list[Where])
 
 
 def without_credentials(model: M) -> M:
-    """The model as a snapshot holds it. Doing this twice changes nothing more."""
+    """The model as a snapshot holds it. Doing this twice changes nothing more.
+
+    A run that lost more than its registry password no longer has its fingerprint, so it would look edited and be
+    stopped or run again. It is suspended instead.
+    """
     found: list[Where] = []
     masked: M = _masked(model, (), _secret_variables(model), found)
-    if found and isinstance(masked, RunFields):
-        return masked.model_copy(update={"env": {**masked.env, MISSING_SECRET: None}})
+    if isinstance(model, RunFields) and any(where[0] != "registry_auth" for where in found):
+        return masked.model_copy(update={"suspend": True})
     return masked
 
 

@@ -22,6 +22,7 @@ SMART_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 _CAUSES = (
     (r"^ *\t|^ *-\t", "a tab is used for indentation; replace it with spaces"),
     (f"[{SMART_QUOTES}]", "this line has smart quotes; replace them with straight ones"),
+    (r"^ *```", "a Markdown code fence is left in the file; remove the lines of backticks"),
     (r"^={7}$", "a merge conflict marker is left in the file; finish the merge"),
     (r"[\[{].*\$\{\{", "inside `[]` or `{}`, a value with `${{ }}` must be in quotes"),
     (r"[:\[,-] +[*@`%]", "a value that starts with one of * @ ` % must be in quotes"),
@@ -88,6 +89,8 @@ def syntax_error(text: str, lines: list[int], problem: str) -> Unreadable:
     """Names the likely cause on one of the lines that the parser blames. Lines may hold secrets, so none is quoted."""
     rows = text.rstrip("\n").split("\n")
     lines = [min(line, len(rows)) for line in lines]
+    if "depth" in problem:  # libyaml looks ahead, and can reach its own limit before we reach ours
+        return Unreadable(lines[0], "limit", "values are nested too deep; flatten them")
     for line in lines:
         for pattern, cause in _CAUSES:
             if re.search(pattern, rows[line - 1][:300]):

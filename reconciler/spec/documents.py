@@ -70,6 +70,7 @@ class Source:
     file: str
     line: int
     fields: WrittenMapping
+    faulty: bool = False
 
     def _follow(self, where: Where) -> tuple[int, str]:
         """The line and the label of a value. Steps that shorthand leaves unwritten are passed over."""

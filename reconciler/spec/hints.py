@@ -81,6 +81,9 @@ def _about_resources(resources: Resources, where: Where) -> Iterator[Finding]:
 def _about_fleet(fleet: Fleet) -> Iterator[Finding]:
     if fleet.resources:
         yield from _about_resources(fleet.resources, ("resources",))
+    logins = (fleet.ssh_config, *fleet.ssh_config.hosts) if fleet.ssh_config else ()
+    if any(login.ssh_key and "${{" in (login.ssh_key.private or "") for login in logins):
+        yield warning(("ssh_config",), "`${{ }}` is not filled in in `ssh_key`; use `identity_file` or an SSH agent")
     if fleet.backends == ("local",) and fleet.nodes and max(fleet.nodes.target, fleet.nodes.max or 0) > 1:
         yield warning(("nodes",), "`local` is one machine; write `nodes: 1`, and `blocks` to share it between jobs")
 

@@ -90,7 +90,7 @@ def _guessed(file: File, key: str) -> list[str]:
 def _is_ours(file: File) -> bool:
     """Whether a file is meant to define something, even if a run also takes it as data."""
     types = [_type(document.value) for document in file.documents] + list(_guessed(file, "type"))
-    return any(kind in _TYPES or nearest(kind, _TYPES) for kind in types)
+    return any(kind in _TYPES or nearest(kind, MODELS) for kind in types)
 
 
 def _why_skipped(file: File) -> str:
@@ -99,6 +99,8 @@ def _why_skipped(file: File) -> str:
         return "it is a list; write each item as a document, with `---` between them"
     if isinstance(first, dict) and "profiles" in first:
         return "profiles are read only from profiles.yml at the top of the folder"
+    if isinstance(first, dict) and (key := nearest("type", {key[:20].lower() for key in first})):
+        return f"it has no `type`; correct the spelling and letter case of {shown(key)}"
     return "it has no `type`; add one such as `type: task`, or move the file out of this folder"
 
 
@@ -169,12 +171,12 @@ class _Loader:
         for name in _guessed(file, "name"):
             for names in (self.names["fleet"], self.names["run"], self.names["volume"]):
                 names.add(name)
-        for value, line in file.documents:
+        for value, line, faulty in file.documents:
             if not _claims_a_type(value):
                 message = "this document has no `type`; add one, or remove the `---` above it"
                 self._fail(file.path, "missing-field", message, line)
                 continue
-            source = Source(file.path, line, value)
+            source = Source(file.path, line, value, faulty)
             if (kind := _type(value)) in UNSUPPORTED_TYPES:
                 message = f"a {kind} is not supported, so this document is not applied; remove it"
                 self._report(source, [warning(("type",), message, "unsupported")])
@@ -205,7 +207,7 @@ class _Loader:
     def _add_profiles(self, files: list[File]) -> None:
         self.problems += (problem for file in files for problem in file.problems)
         documents = [(file, document) for file in files for document in file.documents]
-        for position, (file, (value, line)) in enumerate(documents):
+        for position, (file, (value, line, _)) in enumerate(documents):
             if position:
                 self._fail(file.path, "duplicate", "profiles are one document in one file; merge them", line)
             elif isinstance(value, WrittenMapping):
@@ -233,7 +235,7 @@ class _Loader:
             if isinstance(name := source.fields.get(field), str):
                 findings += rules.check_name(name, field)
         if model is not None:
-            sound = not findings
+            sound = not findings and not source.faulty
             findings += self._check_alone(model)
             if self.profile and isinstance(model, LaunchFields) and not getattr(model, "ssh_config", None):
                 model = _with_profile(model, source.fields, self.profile)

@@ -1,5 +1,6 @@
 """Where and how things run: the fields that a profile may supply."""
 
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Literal, Self
@@ -9,8 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, fie
 
 from reconciler.spec.base import Folded, Many, Model, is_scalar, shown
 from reconciler.spec.scalars import (
-    OFF_WORDS,
-    ON_WORDS,
     Amount,
     Duration,
     IdleLimit,
@@ -19,8 +18,9 @@ from reconciler.spec.scalars import (
     PositiveAmount,
     count,
     refusal,
+    switch,
 )
-from reconciler.spec.texts import BackendName, Tags, Word, matching
+from reconciler.spec.texts import BackendName, Tags, Word
 
 RetryEvent = Literal["no-capacity", "interruption", "error"]
 SpotPolicy = Literal["spot", "on-demand", "auto"]
@@ -66,22 +66,17 @@ class UtilizationPolicy(Model):
         return seconds
 
 
-def _reference(value: object) -> object:
-    if not isinstance(value, dict):
-        return value
-    if value.keys() - {"project", "name"} or not isinstance(name := value.get("name"), str):
-        raise ValueError("write a name, or a mapping of `project` and `name`")
-    return f"{value['project']}/{name}" if value.get("project") else name
+def reference(value: object) -> str:
+    """`name`, or `project/name` for a resource of another dstack project."""
+    if isinstance(value, dict) and "name" in value and value.keys() <= {"project", "name"}:
+        value = f"{value['project']}/{value['name']}" if value.get("project") else value["name"]
+    if not is_scalar(value) or not re.fullmatch(r"([^\s,/]+/)?[^\s,/]+", str(value)):
+        raise refusal(value, "one name")
+    return str(value)
 
 
 _REFERENCE_SCHEMA = {"type": ["string", "object"], "required": ["name"], "propertyNames": {"enum": ["project", "name"]}}
-# `name`, or `project/name` for one of another dstack project.
-ResourceReference = Annotated[
-    Word,
-    AfterValidator(matching(r"([^/]+/)?[^/]+", "a name")),
-    BeforeValidator(_reference),
-    WithJsonSchema(_REFERENCE_SCHEMA),
-]
+ResourceReference = Annotated[str, BeforeValidator(reference), WithJsonSchema(_REFERENCE_SCHEMA)]
 
 
 class InstanceSelector(Model):
@@ -96,9 +91,9 @@ class InstanceSelector(Model):
     @classmethod
     def _expand(cls, value: object) -> object:
         if isinstance(value, dict) and value.keys() & {"fleet", "instance"}:
-            if value.keys() != {"fleet", "instance"} or not isinstance(fleet := _reference(value["fleet"]), str):
+            if value.keys() != {"fleet", "instance"}:
                 raise ValueError("write `fleet` and `instance` together and alone, as in `{fleet: pool, instance: 0}`")
-            return {"name": f"{fleet}-{count(value['instance'])}"}
+            return {"name": f"{reference(value['fleet'])}-{count(value['instance'])}"}
         return {"name": value} if is_scalar(value) else value
 
     @model_validator(mode="after")
@@ -141,9 +136,8 @@ class LaunchFields(Model):
     def _switch(cls, value: object) -> object:
         if not is_scalar(value):
             return value
-        if (word := str(value).lower()) not in ON_WORDS | OFF_WORDS:
-            raise refusal(value, "`true`, `false` or a mapping such as `{on_events: [interruption], duration: 2h}`")
-        return {} if word in ON_WORDS else None
+        expected = "`true`, `false` or a mapping such as `{on_events: [interruption], duration: 2h}`"
+        return {} if switch(value, expected) else None
 
 
 class ProfileFields(LaunchFields):

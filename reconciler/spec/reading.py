@@ -34,6 +34,8 @@ class Written(NamedTuple):
 
     value: Any
     line: int
+    # Read only by guessing, as with a repeated key.
+    faulty: bool
 
 
 class File(NamedTuple):
@@ -100,9 +102,9 @@ class _Reader:
             if (count := count + 1) > MAX_DOCUMENTS:
                 raise Unreadable(_line(event), "limit", f"more than {MAX_DOCUMENTS:,} documents; split the deployment")
             self.anchors, self.values = {}, 0
-            first = self.next_event()
+            first, problems = self.next_event(), len(self.problems)
             if (value := self._value(first, 1)) is not None:
-                self.documents.append(Written(value, _line(first)))
+                self.documents.append(Written(value, _line(first), len(self.problems) > problems))
 
     def _report(self, event: Any, code: str, message: str) -> None:
         self.problems.append(Problem(self.path, _line(event), "error", code, message))
@@ -184,7 +186,8 @@ class _Reader:
             elif key == "<<" and not getattr(event, "style", None):
                 merged += self._to_merge(event, value)
             elif key in mapping:
-                name = f"`{key}`" if key.isidentifier() else "this key"
+                # A key with no value may be a piece of a secret that a comma split off.
+                name = f"`{key}`" if key.isidentifier() and value is not None else "this key"
                 message = f"{name} is repeated from line {mapping.lines[key]}; keep one, or put `---` between documents"
                 self._report(event, "repeated-key", message)
             else:

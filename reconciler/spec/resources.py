@@ -11,14 +11,13 @@ from reconciler.spec.base import Folded, Invalid, Many, Model, folded, is_scalar
 from reconciler.spec.ranges import Range
 from reconciler.spec.scalars import (
     COUNT_RANGE_SCHEMA,
-    OFF_WORDS,
-    ON_WORDS,
     SIZE_RANGE_SCHEMA,
     CountRange,
     Size,
     SizeRange,
     count,
     count_range,
+    is_switch,
     refusal,
     size_range,
 )
@@ -73,7 +72,7 @@ class Cpu(Model):
 def _gpu_name(name: str) -> str:
     if not name.strip():
         raise ValueError("a GPU name is empty; remove the stray comma")
-    if name.lower() in OFF_WORDS | ON_WORDS | {"none"}:
+    if is_switch(name) or name.lower() == "none":
         raise ValueError(f"{shown(name)} is not a GPU; write a count such as `1` or `0`, or a name such as `H100`")
     return name.strip().removeprefix("tpu-")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from reconciler.spec.base import Model, Where, did_you_mean, shown
+from reconciler.spec.base import NEVER, Model, Where, did_you_mean, shown
 from reconciler.spec.documents import Finding
 from reconciler.spec.fleets import Fleet, SshConfig
 from reconciler.spec.profiles import LaunchFields
@@ -104,7 +104,7 @@ def check_volume(volume: Volume) -> Iterator[Finding]:
         yield Finding((), f"a volume on {volume.backend} needs a `region`; add one", "missing-field")
     if volume.size is None and not external and volume.backend not in ("daytona", "lium"):
         yield Finding((), "a volume needs `size` for a new disk, or `volume_id` for one that exists", "missing-field")
-    if external and volume.auto_cleanup_duration not in (None, float("inf")):
+    if external and volume.auto_cleanup_duration not in (None, NEVER):
         yield _conflict(("auto_cleanup_duration",), "a disk that already existed is never deleted; remove this")
     if volume.backend != "kubernetes":
         for field in _written(volume, *_KUBERNETES_VOLUME_FIELDS):
@@ -185,5 +185,5 @@ def _check_dev_environment(run: DevEnvironment) -> Iterator[Finding]:
         yield _conflict(("version",), "is the version of an editor; add `ide`, or remove it")
     if run.version is not None and run.ide == "windsurf" and not re.fullmatch(r".+@[0-9a-f]+", run.version):
         yield Finding(("version",), "Windsurf's version is written `VERSION@COMMIT`")
-    if run.dstack and run.inactivity_duration not in (None, float("inf")):
+    if run.dstack and run.inactivity_duration not in (None, NEVER):
         yield _conflict(("dstack",), "cannot go with `inactivity_duration`; remove one of the two")

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from reconciler.spec.attachments import FileMapping, HostMount, Mount, Port, RegistryAuth, Repo, VolumeMount
-from reconciler.spec.base import Folded, Invalid, Many, Model, folded, is_scalar
-from reconciler.spec.profiles import ProfileFields, ResourceReference, SpotPolicy
+from reconciler.spec.base import Folded, Invalid, Many, Model, folded, listed
+from reconciler.spec.profiles import ProfileFields, ResourceReference, SpotPolicy, reference
 from reconciler.spec.ranges import Range
 from reconciler.spec.resources import Resources
-from reconciler.spec.scalars import OFF_WORDS, ON_WORDS, CountRange, Limit, Percentage, PositiveCount, refusal
+from reconciler.spec.scalars import CountRange, Limit, Percentage, PositiveCount, is_switch, refusal, switch
 from reconciler.spec.serving import Header, Probe, RateLimit, Router, Scaling, ServedModel
 from reconciler.spec.texts import Env, GroupName, Image, JobPath, Name, Word, matching
 
@@ -118,7 +118,7 @@ def _named(groups: tuple[G, ...]) -> tuple[G, ...]:
     return tuple(named.values())
 
 
-_Groups = Annotated[Many[G], Field(min_length=1), AfterValidator(_named)]
+_Groups = Annotated[tuple[G, ...], Field(min_length=1), BeforeValidator(listed), AfterValidator(_named)]
 
 
 class NodeGroup(Group):
@@ -188,11 +188,15 @@ class Service(RunFields):
         has_groups = isinstance(replicas, list) and any(isinstance(item, dict) for item in replicas)
         return _renamed(value, "replicas", "groups") if has_groups else value
 
-    @field_validator("gateway", "https", mode="before")
+    @field_validator("gateway", mode="before")
     @classmethod
-    def _switch(cls, value: object) -> object:
-        word = str(value).lower() if is_scalar(value) else ""
-        return word in ON_WORDS if word in ON_WORDS | OFF_WORDS else folded(value)
+    def _switch_or_name(cls, value: object) -> object:
+        return None if value is None else switch(value) if is_switch(value) else reference(value)
+
+    @field_validator("https", mode="before")
+    @classmethod
+    def _switch_or_auto(cls, value: object) -> object:
+        return folded(value) if folded(value) in (None, "auto") else switch(value, "`true`, `false` or `auto`")
 
 
 class DevEnvironment(RunFields):

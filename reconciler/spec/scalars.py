@@ -30,8 +30,7 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-OFF_WORDS = frozenset({"off", "false", "no", "never"})
-ON_WORDS = frozenset({"on", "true", "yes"})
+_SWITCHES = dict.fromkeys(("on", "true", "yes"), True) | dict.fromkeys(("off", "false", "no", "never"), False)
 
 
 def refusal(value: object, expected: str) -> ValueError:
@@ -50,6 +49,16 @@ def _bounded(amount: float) -> float:
     if abs(amount) > _LARGEST:
         raise ValueError("this number is too large; check its digits and its unit")
     return amount
+
+
+def is_switch(value: object) -> bool:
+    return is_scalar(value) and str(value).lower() in _SWITCHES
+
+
+def switch(value: object, expected: str = "`true` or `false`") -> bool:
+    if not is_switch(value):
+        raise refusal(value, expected)
+    return _SWITCHES[str(value).lower()]
 
 
 def number(value: object, expected: str = "a number") -> float:
@@ -91,11 +100,10 @@ def duration(value: object, expected: str = "a duration such as 90s, 30m, 1h30m 
 
 def limit(value: object) -> float | None:
     """A duration that can be switched off; `true` asks for the default."""
-    word = str(value).strip().lower() if is_scalar(value) else ""
-    if value is None or word in ON_WORDS:
-        return None
-    if value == NEVER or word in OFF_WORDS:
-        return NEVER
+    if is_switch(value):
+        return None if switch(value) else NEVER
+    if value is None or value == NEVER:
+        return None if value is None else NEVER
     return duration(value, "a duration such as 90s, 30m, 1h30m or 3d, or `off`")
 
 

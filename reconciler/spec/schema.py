@@ -1,5 +1,6 @@
 """JSON Schema for the documents, so that editors can complete and check them."""
 
+import re
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
@@ -25,6 +26,11 @@ class _AsWritten(GenerateJsonSchema):
         # An editor's YAML parser sees a number or a boolean where ours keeps the text.
         return {**super().str_schema(schema), "type": ["string", "number", "boolean"]}
 
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        words = schema["expected"]
+        any_case = re.sub("[a-z]", lambda letter: f"[{letter[0].upper()}{letter[0]}]", "|".join(words))
+        return {"anyOf": [{"enum": words}, {"type": "string", "pattern": f"^(?:{any_case.replace('-', '[-_]')})$"}]}
+
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
         items = super().tuple_schema(schema)
         return {"anyOf": [items, items["items"]]} if "items" in items else items
@@ -48,6 +54,7 @@ def json_schema() -> dict[str, Any]:
         schema_generator=_AsWritten,
     )
     definitions = generated["$defs"]
+    del definitions["Range"]  # the normal form, which no field refers to
     groups = definitions["Service"]["properties"]["groups"]
     replicas = definitions["Service"]["properties"]["replicas"]
     replicas["anyOf"] = [*replicas["anyOf"], {"type": "array", "allOf": [groups], "deprecated": True}]

@@ -31,7 +31,9 @@ def normal_form(field, value):
             return value and value.model_dump(mode="json")
         case "volumes":
             return [
-                {"names": list(mount.name), "path": mount.path} if isinstance(mount, VolumeMount) else mount.model_dump()
+                {"names": list(mount.name), "path": mount.path}
+                if isinstance(mount, VolumeMount)
+                else mount.model_dump()
                 for mount in value
             ]
         case "ports":

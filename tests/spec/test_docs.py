@@ -1,0 +1,45 @@
+"""The YAML reference says what the models say."""
+
+import re
+from pathlib import Path
+
+from reconciler.spec import decoding, reading
+from reconciler.spec.documents import MODELS, models_in
+from reconciler.spec.profiles import Profile
+from tests.spec.helpers import load_files
+
+PAGE = (Path(__file__).parents[2] / "docs" / "yaml.md").read_text()
+
+
+def rows_of(model):
+    for name, field in model.model_fields.items():
+        if name == "type" and model in MODELS.values():
+            continue
+        yield f"| `{name}` | {'Required. ' if field.is_required() else ''}{field.description} |"
+        if not field.description.startswith("Not supported"):
+            for inner in models_in(field.annotation):
+                yield from rows_of(inner)
+
+
+def test_the_reference_has_every_field_and_no_other():
+    tables = re.findall(r"^\| field \| meaning \|\n.*\n((?:\|.*\n)+)", PAGE, re.MULTILINE)
+    documented = {row for table in tables for row in table.splitlines()}
+    assert documented == {row for model in (*MODELS.values(), Profile) for row in rows_of(model)}
+
+
+def test_the_examples_are_valid():
+    documents, profiles = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+    loaded = load_files({"settings.yml": documents, "profiles.yml": profiles})
+    assert loaded.problems == ()
+    assert loaded.desired.runs["fit"].spot_policy == "auto"
+
+
+def test_the_stated_limits_are_the_real_ones():
+    for row in (
+        f"Size of a file | {decoding.MAX_FILE_BYTES >> 20} MiB",
+        f"Documents | {reading.MAX_DOCUMENTS:,}",
+        f"Nesting | {reading.MAX_DEPTH} levels",
+        f"aliases expanded | {reading.MAX_DOCUMENT_VALUES:,}",
+        f"add to a file | {reading.MAX_ALIASED_VALUES:,}",
+    ):
+        assert f"{row} |" in PAGE
