@@ -40,14 +40,15 @@ def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int |
     if not fewest:
         return fewest
     room = sum(counts) if max_bins is None else max_bins
+    if room < 1:
+        return None
     options = options_for(counts, bins)
-    floors = floor_prices(counts, options)
-    search = Search(options, floors, _SEARCH_STEPS)
+    search = Search(counts, options, _SEARCH_STEPS)
     packings = [packing for packing in (*_rounds(counts, bins, options, room), fewest) if len(packing) <= room]
     if not packings:
-        return search.cheaper(tuple(counts), room, inf) if 0 < room <= _REPACKED_TOGETHER[-1] else None
+        return search.cheaper(tuple(counts), room, inf) if room <= _REPACKED_TOGETHER[-1] else None
     machines = min(packings, key=lambda packing: (round(total_price(packing, bins), 9), len(packing)))
-    return sorted(_repack(machines, bins, floors, search, room))
+    return sorted(_repack(machines, bins, search, room))
 
 
 def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int) -> Iterator[list[Machine]]:
@@ -120,11 +121,9 @@ def _fill(free: int, preference: list[tuple[int, int]], left: list[int]) -> dict
     return taken
 
 
-def _repack(
-    machines: list[Machine], bins: Sequence[Bin], floors: list[float], search: Search, room: int
-) -> list[Machine]:
+def _repack(machines: list[Machine], bins: Sequence[Bin], search: Search, room: int) -> list[Machine]:
     def waste(machine: Machine) -> float:
-        return float(bins[machine[0]].price - sum(map(mul, machine[1], floors)))
+        return float(bins[machine[0]].price - sum(map(mul, machine[1], search.floors)))
 
     machines = sorted(machines, key=waste, reverse=True)
     for size in _REPACKED_TOGETHER:

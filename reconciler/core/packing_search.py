@@ -4,29 +4,32 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from operator import mul, sub
 
-from reconciler.core.packing_bins import EPSILON, Counts, Machine, Option
+from reconciler.core.packing_bins import EPSILON, Counts, Machine, Option, floor_prices
 
 
 class Search:
     """Measures a machine by its waste: what it costs beyond the floor prices of its jobs."""
 
-    def __init__(self, options: Sequence[Option], floors: Sequence[float], steps: int) -> None:
+    def __init__(self, counts: Sequence[int], options: Sequence[Option], steps: int) -> None:
         self.steps = steps  # left, over all calls
         self._options = options
-        self._floors = floors
+        self.floors = floors = floor_prices(counts, options)
+        self._least_shares = floor_prices(counts, [option._replace(price=1.0) for option in options])
         self._dearest_first = sorted(range(len(floors)), key=lambda kind: -floors[kind])
         self._hopeless: dict[tuple[Counts, float], float] = {}  # jobs and room, to a waste they cannot get under
 
     def cheaper(self, jobs: Counts, room: float, price: float) -> list[Machine] | None:
         """The cheapest way found to host `jobs` on at most `room` machines for less than `price`."""
-        found = self._least_waste(jobs, room, price - sum(map(mul, jobs, self._floors)))
+        found = self._least_waste(jobs, room, price - sum(map(mul, jobs, self.floors)))
         return found[1] if found else None
 
     def _least_waste(self, jobs: Counts, room: float, limit: float) -> tuple[float, list[Machine]] | None:
         if not any(jobs):
             return 0.0, []
         room = min(room, sum(jobs))
-        if not room or limit - EPSILON <= self._hopeless.get((jobs, room), 0.0):
+        if limit - EPSILON <= self._hopeless.get((jobs, room), 0.0):
+            return None
+        if sum(map(mul, jobs, self._least_shares)) > room + EPSILON:
             return None
         best = None
         for waste, index, left in sorted(self._next_machines(jobs, limit)):
@@ -66,7 +69,7 @@ class Search:
             most = min(left[kind], free // size)
             fewest = most if decided == len(kinds) - 1 else 0 if decided else 1
             for taken in range(fewest, most + 1):
-                wasted = waste + taken * (size * block_price - self._floors[kind])
+                wasted = waste + taken * (size * block_price - self.floors[kind])
                 if wasted >= limit:
                     break
                 smallest = smallest_left_out if taken == left[kind] else min(smallest_left_out, size)
