@@ -1,0 +1,224 @@
+"""The API server as plain JSON, which is several times quicker to read than the client's generated models."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import wraps
+from typing import Any, ParamSpec
+from urllib.parse import quote, urlencode
+
+from reconciler.backends.kubernetes.connection import Connection, NotConfigured, connect
+from reconciler.core.model.outcomes import Outcome, RefusalKind, Refused, Unknown
+from reconciler.core.model.reports import Unreadable
+from reconciler.spec.settings import KubernetesSettings
+
+Object = dict[str, Any]
+Arguments = ParamSpec("Arguments")
+
+MANAGER = "gpu-reconciler"
+TIMEOUT = 30
+PAGE = 500
+
+_GROUPS = {"Job": "batch/v1", "Deployment": "apps/v1", "StorageClass": "storage.k8s.io/v1"}
+_CLUSTER_WIDE = ("Namespace", "Node", "StorageClass")
+_JSON = "application/json"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_REFUSALS: dict[int, RefusalKind] = {401: "denied", 403: "denied", 409: "busy", 429: "throttled"}
+
+
+class ApiError(Exception):
+    """`status` is HTTP's, or 0 if no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def unreadable(self) -> Unreadable:
+        return Unreadable(str(self), "credentials" if self.status in (401, 403) else "unreachable")
+
+    def outcome(self) -> Outcome:
+        if not 400 <= self.status < 500:
+            return Unknown(str(self))
+        return Refused("quota" if "exceeded quota" in str(self) else _REFUSALS.get(self.status, "invalid"), str(self))
+
+
+class Invalid(ApiError):
+    """A request that we refuse ourselves."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(422, message)
+
+
+def effect(method: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """Turns a failed call into the outcome that it stands for."""
+
+    @wraps(method)
+    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Outcome:
+        try:
+            return method(*arguments, **keywords)
+        except ApiError as error:
+            return error.outcome()
+
+    return guarded
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = (value or {}).get(key)
+    return value
+
+
+def condition(item: Object | None, *kinds: str, status: str = "True") -> Object | None:
+    found = dig(item, "status", "conditions") or ()
+    return next((entry for entry in found if entry["type"] in kinds and entry["status"] == status), None)
+
+
+def moment(stamp: str | None) -> float | None:
+    return datetime.fromisoformat(stamp).timestamp() if stamp else None
+
+
+def is_going(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]
+
+
+class Api:
+    """Every method raises ApiError."""
+
+    def __init__(self, settings: KubernetesSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self.now = time.time()  # by the server's clock, at its latest answer
+
+    @property
+    def namespace(self) -> str:
+        return self._connect().namespace
+
+    def get(self, kind: str, name: str) -> Object | None:
+        return self._unless_absent("GET", self._path(kind, name))
+
+    def find(self, kind: str, labels: str = "", fields: str = "", everywhere: bool = False) -> list[Object]:
+        """All the pages or none. Of a Secret, only the metadata is fetched."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE)}
+        accept = _METADATA_ONLY if kind == "Secret" else _JSON
+        items: list[Object] = []
+        while True:
+            page = self._call("GET", self._path(kind, everywhere=everywhere), query, accept=accept)
+            items += [item | {"kind": kind} for item in page["items"] or ()]
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return items
+
+    def create(self, item: Object) -> Object:
+        """Atomic. If the name is taken, returns the object that has it."""
+        try:
+            return self._call("POST", self._path(item["kind"]), {"fieldManager": MANAGER}, _versioned(item))
+        except ApiError as error:
+            if error.status == 409 and (existing := self.get(item["kind"], item["metadata"]["name"])):
+                return existing
+            raise
+
+    def apply(self, item: Object, dry_run: bool = False) -> Object:
+        query = {"fieldManager": MANAGER, "force": "true", "dryRun": "All" if dry_run else ""}
+        path = self._path(item["kind"], item["metadata"]["name"])
+        return self._call("PATCH", path, query, _versioned(item), "application/apply-patch+yaml")
+
+    def patch(self, item: Object, changes: Object) -> Object:
+        """Fails if the object has been replaced by another of its name."""
+        body = changes | {"metadata": changes.get("metadata", {}) | {"uid": item["metadata"]["uid"]}}
+        path = self._path(item["kind"], item["metadata"]["name"])
+        return self._call("PATCH", path, {"fieldManager": MANAGER}, body, "application/merge-patch+json")
+
+    def delete(self, item: Object) -> None:
+        """A Job or Deployment stays listed until its pods have gone."""
+        policy = "Foreground" if item["kind"] in ("Job", "Deployment") else "Background"
+        options = {"propagationPolicy": policy, "preconditions": {"uid": item["metadata"]["uid"]}}
+        if not is_going(item):
+            self._unless_absent("DELETE", self._path(item["kind"], item["metadata"]["name"]), options)
+
+    def log(self, pod: str, container: str) -> bytes:
+        return self._send("GET", f"{self._path('Pod', pod)}/log", {"container": container}, None, {})
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.pool.clear()
+
+    def _connect(self) -> Connection:
+        with self._lock:
+            try:
+                self._connection = self._connection or connect(self._settings)
+            except NotConfigured as error:
+                raise ApiError(401, str(error)) from None
+            return self._connection
+
+    def _path(self, kind: str, name: str = "", everywhere: bool = False) -> str:
+        root = f"/apis/{_GROUPS[kind]}" if kind in _GROUPS else "/api/v1"
+        scope = "" if everywhere or kind in _CLUSTER_WIDE else f"/namespaces/{quote(self.namespace, safe='')}"
+        plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+        return f"{root}{scope}/{plural}/{quote(name, safe='')}".removesuffix("/")
+
+    def _unless_absent(self, method: str, path: str, body: Object | None = None) -> Object | None:
+        try:
+            return self._call(method, path, {}, body)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: Object | None = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+    ) -> Object:
+        reply = self._send(method, path, query, body, {"Content-Type": content_type, "Accept": accept})
+        if (answer := _api_object(reply)) is None:
+            raise ApiError(0, f"{self._connect().configuration.host} does not answer as a Kubernetes API server")
+        return answer
+
+    def _send(
+        self, method: str, path: str, query: dict[str, str], body: Object | None, headers: dict[str, str]
+    ) -> bytes:
+        connection = self._connect()
+        host = connection.configuration.host.rstrip("/")
+        try:
+            reply = connection.pool.request(
+                method,
+                f"{host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
+                body=json.dumps(body, ensure_ascii=False).encode() if body else None,
+                headers=headers | connection.credentials(),
+                timeout=TIMEOUT,
+                retries=2 if method == "GET" else False,
+                redirect=False,
+            )
+        except ValueError:  # which would quote the token
+            raise ApiError(401, "the kubeconfig's server or token is malformed") from None
+        except Exception as error:  # urllib3's, or those of whatever renews the token
+            raise ApiError(0, f"no answer from {host}: {getattr(error, 'reason', error)}") from None
+        if date := reply.headers.get("Date"):
+            self.now = parsedate_to_datetime(date).timestamp()
+        if reply.status < 300:
+            return bytes(reply.data)
+        if (status := _api_object(reply.data)) is None:
+            # A proxy's "not found" says nothing about the object.
+            raise ApiError(0 if reply.status == 404 else reply.status, f"{host} answered HTTP {reply.status}")
+        advice = ": renew the credentials in your kubeconfig" if reply.status == 401 else ""
+        raise ApiError(reply.status, f"{status.get('message')}{advice}")
+
+
+def _versioned(item: Object) -> Object:
+    return {"apiVersion": _GROUPS.get(item["kind"], "v1")} | item
+
+
+def _api_object(data: bytes) -> Object | None:
+    try:
+        answer = json.loads(data)
+    except ValueError:
+        return None
+    return answer if isinstance(answer, dict) and "kind" in answer else None

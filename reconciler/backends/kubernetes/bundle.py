@@ -1,0 +1,154 @@
+"""What travels to a pod in a Secret: secret values, files, the checkout, and the steps that put them in place."""
+
+import gzip
+import io
+import posixpath
+import shlex
+import string
+import tarfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from reconciler.backends.kubernetes.api import Invalid
+from reconciler.core.model.requests import HttpProbe, JobSpec, Text
+from reconciler.hosts.protocol import Payload
+from reconciler.spec.desired import JobFile
+
+SIZE_LIMIT = 2**20  # Kubernetes' own, for a Secret
+_MOST_MOUNTS = 32
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+
+
+@dataclass(slots=True)
+class Bundle:
+    data: dict[str, bytes] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # the key that holds each secret variable
+    mounts: dict[str, str] = field(default_factory=dict)  # the key that is mounted at each path
+    executables: set[str] = field(default_factory=set)  # keys
+
+    @property
+    def wraps(self) -> bool:
+        """The command goes through start.sh, which needs /bin/sh in the image."""
+        return "start.sh" in self.data
+
+
+def plain(text: Text) -> str | None:
+    """None if it holds a secret."""
+    pieces = [piece for piece in text if isinstance(piece, str)]
+    return "".join(pieces) if len(pieces) == len(text) else None
+
+
+def reveal(text: Text, payload: Payload) -> str:
+    try:
+        return payload.reveal(text)
+    except KeyError as error:
+        raise Invalid(f"the secret {error.args[0]} is not set") from None
+
+
+def working_dir(job: JobSpec) -> str | None:
+    """None where only the container can know it."""
+    folder = job.working_dir
+    return None if not folder or folder.startswith("~") else posixpath.join("/workflow", folder)
+
+
+def needs_curl(probes: tuple[HttpProbe, ...]) -> bool:
+    """The kubelet makes one GET, spelt out in the pod for all to read."""
+    return len(probes) > 1 or any(
+        probe.method.upper() != "GET"
+        or probe.body is not None
+        or any(plain(text) is None for text in (probe.url, *(value for _, value in probe.headers)))
+        for probe in probes
+    )
+
+
+def pack(job: JobSpec, payload: Payload, hosts: list[str]) -> Bundle:
+    """`hosts` names each rank's pod. Raises Invalid."""
+    bundle = Bundle()
+    for number, (name, text) in enumerate(sorted(job.env.items())):
+        if plain(text) is None:
+            bundle.variables[name] = f"env-{number}"
+            bundle.data[f"env-{number}"] = reveal(text, payload).encode()
+    steps = [["enter", job.working_dir]] if job.working_dir and not working_dir(job) else []
+    steps += _add_checkout(bundle, job, payload) + _add_files(bundle, job, payload)
+    if steps and not job.argv:
+        raise Invalid(
+            "with the image's own command, Kubernetes can only mount plain files at absolute paths: "
+            "set commands or entrypoint, or use no repos, symbolic links, ~ or relative paths"
+        )
+    steps += _add_probes(bundle, job, payload)
+    if job.argv and (steps or len(hosts) > 1 or posixpath.basename(job.argv[0]) in _SHELLS):
+        steps.append(["meet", f" slots={job.share.gpu_count}" if job.share.gpu_count else "", *hosts])
+        bundle.data["start.sh"] = Path(__file__).with_name("start.sh").read_bytes()
+        bundle.data["steps.sh"] = "".join(f"{shlex.join(step)}\n" for step in steps).encode()
+    if (size := sum(map(len, bundle.data.values()))) > SIZE_LIMIT:
+        raise Invalid(
+            f"its files, repository and secrets come to {size / SIZE_LIMIT:.2f} MiB, and Kubernetes carries 1 MiB: "
+            "put them in the image or a volume, or fetch them in its commands"
+        )
+    return bundle
+
+
+def _add_checkout(bundle: Bundle, job: JobSpec, payload: Payload) -> list[list[str]]:
+    if job.checkout is None:
+        return []
+    if payload.checkout is None:
+        raise Invalid("its repository could not be fetched")
+    bundle.data["checkout.tar.gz"] = payload.checkout
+    return [["check_out", job.checkout.path, job.checkout.if_exists, job.working_dir or ""]]
+
+
+def _add_files(bundle: Bundle, job: JobSpec, payload: Payload) -> list[list[str]]:
+    """A mount needs no shell or rights in the image. But it would be in a checkout's way, and many are slow."""
+    prefer_copies = bool(job.argv) and (job.checkout is not None or len(job.files) > _MOST_MOUNTS)
+    copied: dict[str, JobFile] = {}
+    for number, file in enumerate(job.files):
+        key = f"file-{number}"
+        path = file.path if file.path.startswith("~") else posixpath.join(working_dir(job) or "", file.path)
+        if prefer_copies or file.blob.kind == "symlink" or not path.startswith("/") or ":" in path:
+            copied[key] = file
+            continue
+        bundle.data[key] = payload.blobs[file.blob.id]
+        bundle.mounts[posixpath.normpath(path)] = key
+        if file.blob.kind == "executable":
+            bundle.executables.add(key)
+    if not copied:
+        return []
+    bundle.data["files.tar.gz"] = _archive(copied, payload)
+    return [["unpack_files"], *(["place", key, file.path] for key, file in copied.items())]
+
+
+def _archive(files: dict[str, JobFile], payload: Payload) -> bytes:
+    """The same files give the same bytes, so a repeat changes nothing."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for key, file in files.items():
+            content, member = payload.blobs[file.blob.id], tarfile.TarInfo(key)
+            if file.blob.kind == "symlink":
+                member.type, member.linkname = tarfile.SYMTYPE, content.decode(errors="surrogateescape")
+            else:
+                member.size, member.mode = len(content), 0o755 if file.blob.kind == "executable" else 0o644
+            archive.addfile(member, io.BytesIO(content))
+    return gzip.compress(buffer.getvalue(), mtime=0)
+
+
+def _add_probes(bundle: Bundle, job: JobSpec, payload: Payload) -> list[list[str]]:
+    if not needs_curl(job.probes):
+        return []
+    bundle.data["probe.sh"] = Path(__file__).with_name("probe.sh").read_bytes()
+    for number, probe in enumerate(job.probes):
+        path = quote(reveal(probe.url, payload).removeprefix("/"), safe=string.punctuation)
+        options = [
+            ("url", f"http://127.0.0.1:{job.port}/{path}"),
+            ("max-time", str(probe.timeout)),
+            *(("header", f"{name}: {reveal(value, payload).strip()}") for name, value in probe.headers),
+            *([] if probe.body is None else [("data-raw", reveal(probe.body, payload))]),
+        ]
+        lines = [f"{option} = {_curl_quoted(value)}" for option, value in options]
+        lines.append("head" if probe.method.upper() == "HEAD" else f"request = {probe.method.upper()}")
+        bundle.data[f"probe-{number}"] = "\n".join([*lines, ""]).encode()
+    return [["need_curl"]]
+
+
+def _curl_quoted(text: str) -> str:
+    return '"' + text.translate({ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n", ord("\r"): "\\r"}) + '"'

@@ -1,0 +1,118 @@
+"""Reads from a Job and its pods how it ended, or what it is waiting for."""
+
+import re
+
+from reconciler.backends.kubernetes.api import Object, condition, dig, is_going, moment
+from reconciler.backends.kubernetes.names import CONTAINER, RANK
+from reconciler.backends.kubernetes.receipts import Verdict
+
+PULL_PATIENCE = 300  # seconds for which a registry may fail in a way that could pass
+_BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff")
+_LASTING = re.compile(r"not found|manifest unknown|unauthorized|denied|forbidden|no match for platform", re.IGNORECASE)
+_OURS = "reconciler: "
+
+
+def is_live(pod: Object) -> bool:
+    return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+
+
+def rank_of(pod: Object) -> int:
+    return int(dig(pod, "metadata", "annotations", RANK) or 0)
+
+
+def container(pod: Object, *keys: str) -> Object:
+    statuses = dig(pod, "status", "containerStatuses") or ()
+    return dig(next((status for status in statuses if status["name"] == CONTAINER), None), *keys) or {}
+
+
+def started_at(pods: list[Object]) -> float | None:
+    states = (state for pod in pods for state in container(pod, "state").values())
+    return min(filter(None, (moment(state.get("startedAt")) for state in states)), default=None)
+
+
+def job_verdict(job: Object, pods: list[Object]) -> Verdict | None:
+    """None while it may yet succeed or fail. Once it has a verdict, Kubernetes ends the pods that are left."""
+    success = condition(job, "Complete", "SuccessCriteriaMet")
+    failure = condition(job, "Failed", "FailureTarget")
+    decided = success or failure
+    if not decided:
+        return None
+    started = started_at(pods) or moment(dig(job, "status", "startTime"))
+    ended = moment(decided.get("lastTransitionTime"))
+    if failure:
+        verdict = _failure(failure, pods)
+    else:
+        # A pod that is taken away may well exit with 0, its work not done.
+        deciding = [pod for pod in pods if rank_of(pod) == 0 or "successPolicy" not in job["spec"]]
+        verdict = next(filter(None, map(_disruption, deciding)), Verdict("exited", 0))
+    return verdict._replace(started_at=started, ended_at=ended)
+
+
+def _failure(failure: Object, pods: list[Object]) -> Verdict:
+    """The first pod to fail is the cause. The others were ended because of it."""
+    message = failure.get("message", "")
+    named = re.search(r"[Pp]od \S+/(\S+)", message)
+    for pod in sorted(pods, key=lambda pod: container(pod, "state", "terminated").get("finishedAt") or ""):
+        is_cause = pod["metadata"]["name"] == named[1] if named else not is_going(pod)
+        if is_cause and dig(pod, "status", "phase") == "Failed":
+            verdict = _pod_failure(pod)
+            if RANK in pod["metadata"].get("annotations", ()):
+                return verdict._replace(message=f"rank {rank_of(pod)}: {verdict.message or 'failed'}")
+            return verdict
+    if code := re.search(r"failed with exit code (\d+)", message):
+        if int(code[1]) in (137, 143):
+            return Verdict("interrupted", int(code[1]), "its pod was killed and removed")
+        return Verdict("exited", int(code[1]))
+    return Verdict("interrupted", message="its pod was evicted or deleted")
+
+
+def _pod_failure(pod: Object) -> Verdict:
+    end, reason = container(pod, "state", "terminated"), dig(pod, "status", "reason")
+    if reason == "DeadlineExceeded":
+        return Verdict("max-duration", end.get("exitCode"))
+    if disruption := _disruption(pod):
+        return disruption
+    if reason:  # evicted, or turned away by its node
+        return Verdict("interrupted", message=f"{reason}: {dig(pod, 'status', 'message')}")
+    if is_going(pod) or not end:
+        return Verdict("interrupted", message="its pod was deleted")
+    return _exit(end)
+
+
+def _exit(end: Object) -> Verdict:
+    code, said = end.get("exitCode"), end.get("message", "").strip()
+    if end.get("reason") == "OOMKilled":
+        return Verdict("out-of-memory", code, "killed for using too much memory: raise resources.memory")
+    if end.get("reason") in ("StartError", "ContainerCannotRun") or (code == 125 and said.startswith(_OURS)):
+        return Verdict("setup-failed", message=said.removeprefix(_OURS))
+    return Verdict("exited", code)
+
+
+def _disruption(pod: Object) -> Verdict | None:
+    found = condition(pod, "DisruptionTarget")
+    return Verdict("interrupted", message=f"{found.get('reason')}: {found.get('message', '')}") if found else None
+
+
+def dead_end(job: Object, pods: list[Object], now: float) -> Verdict | None:
+    """What Kubernetes would wait on for ever."""
+    if job["spec"].get("suspend"):
+        return Verdict("interrupted", message="its Job was suspended", ended_at=now)
+    for pod in pods:
+        waiting = container(pod, "state", "waiting")
+        reason, message = waiting.get("reason"), waiting.get("message", "")
+        overdue = now - (moment(dig(pod, "status", "startTime")) or now) > PULL_PATIENCE
+        if reason in _BAD_IMAGE or (reason in _PULL_TROUBLE and (overdue or _LASTING.search(message))):
+            return Verdict("pull-failed", message=message or str(reason), ended_at=now)
+    return None
+
+
+def hold_up(pod: Object) -> str:
+    """Why the pod is not running, if it says."""
+    if unscheduled := condition(pod, "PodScheduled", status="False"):
+        return str(unscheduled.get("message") or unscheduled.get("reason"))
+    waiting = container(pod, "state", "waiting")
+    if waiting.get("reason") == "CrashLoopBackOff":
+        verdict = _exit(container(pod, "lastState", "terminated"))
+        return f"a replica keeps failing: {verdict.message or f'exit code {verdict.exit_code}'}"
+    return f"{waiting['reason']}: {waiting['message']}" if waiting.get("message") else ""

@@ -1,0 +1,194 @@
+"""The engine: surveys a namespace, and submits, cancels and collects whole runs."""
+
+import time
+from collections import defaultdict
+from functools import cache
+
+from reconciler.backends.kubernetes import endings, names, receipts
+from reconciler.backends.kubernetes.api import Api, ApiError, Object, dig, effect, is_going
+from reconciler.backends.kubernetes.claims import Claims
+from reconciler.backends.kubernetes.manifests import manifests
+from reconciler.backends.kubernetes.nodes import survey_nodes
+from reconciler.backends.kubernetes.receipts import Verdict
+from reconciler.backends.kubernetes.sightings import KINDS, Sighting
+from reconciler.backends.kubernetes.submission import apply_service, start_task
+from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
+from reconciler.core.model.reports import EngineQuery, EngineReport, JobReport, Unreadable
+from reconciler.core.model.requests import VolumeRequest, Workload
+from reconciler.hosts.protocol import LogChunk, Payload
+
+FEATURES = frozenset(
+    {
+        "image",
+        "service",
+        "dev-environment",
+        "volumes",
+        "host-mounts",
+        "privileged",
+        "user",
+        "registry_auth",
+        "files",
+        "repos",
+    }
+)
+_PAUSES = (0.05, 0.1, 0.25, 0.5)  # between looks at a job that has just been cancelled
+
+
+class KubernetesEngine:
+    def __init__(self, api: Api, deployment: str) -> None:
+        self._api = api
+        self._owner = names.Owner(deployment)
+        self._claims = Claims(api, self._owner)
+
+    def survey(self, query: EngineQuery) -> EngineReport | Unreadable:
+        api = self._api
+        try:
+            if api.get("Namespace", api.namespace) is None:
+                return Unreadable(f"the namespace {api.namespace} does not exist: create it, or name another")
+            # A cluster has no id, and goes by different addresses inside and out. This is the usual stand-in.
+            cluster = dig(api.get("Namespace", "kube-system"), "metadata", "uid")
+            jobs = self._survey_jobs(query)
+            pods = api.find("Pod", fields="status.phase!=Succeeded,status.phase!=Failed", everywhere=True)
+            nodes = survey_nodes(api.find("Node"), pods)
+            disks = self._claims.survey(query.external_disks)
+        except ApiError as error:
+            return error.unreadable()
+        return EngineReport(f"{cluster}/{api.namespace}", nodes, jobs, disks, FEATURES)
+
+    @effect
+    def submit(self, workload: Workload, payload: Payload) -> Outcome:
+        api, owner, job = self._api, self._owner, workload.job
+        before = self._look(job.label.id)
+        if job.label.kind == "service" and before.state == receipts.OPEN:
+            apply_service(api, owner, job, manifests(workload, payload, owner, api.namespace), before)
+        elif not before.submitted:
+            start_task(api, owner, job.label.id, manifests(workload, payload, owner, api.namespace))
+        return self._outcome(job.label.id)
+
+    @effect
+    def cancel(self, job_id: str) -> Outcome:
+        seen = self._look(job_id)
+        if seen.state == receipts.OPEN:
+            verdict = seen.verdict() if seen.submitted else None
+            if verdict and not seen.live_pods and not seen.is_service:
+                return self._outcome(job_id)  # it ended by itself, and its pods hold its log
+            started = endings.started_at(seen.pods)
+            stopped = Verdict("stopped" if seen.submitted else "never-started", started_at=started, ended_at=seen.now)
+            self._record(job_id, seen, receipts.STOPPING, verdict or stopped)
+        try:
+            # Listed again: a submission may have got in ahead of the tombstone.
+            self._remove(self._look(job_id))
+        except ApiError as error:
+            return Unknown(f"marked as cancelled, but not yet removed: {error}")
+        for pause in _PAUSES:
+            time.sleep(pause)
+            if not self._look(job_id).controller:
+                break
+        return self._outcome(job_id)
+
+    @effect
+    def collect(self, job_id: str) -> Outcome:
+        seen = self._look(job_id)
+        report, verdict = self._report(seen), seen.verdict()
+        if report is None and seen.controller is None:
+            return Done()
+        if report is None:  # an unfinished submission
+            verdict = Verdict("never-started", ended_at=seen.now)
+        elif report.phase != "ended" or verdict is None:
+            return Refused("busy", f"{job_id} has not ended")
+        # The verdict is safe before the Job goes, and the job is reported until all of it has been told to go.
+        if seen.state != receipts.COLLECTED:
+            self._record(job_id, seen, receipts.ENDED, verdict)
+        self._remove(seen)
+        self._record(job_id, seen, receipts.COLLECTED, verdict)
+        return Done()
+
+    def read_log(self, job_id: str, rank: int = 0, offset: int = 0) -> LogChunk | Unreadable:
+        try:
+            seen = self._look(job_id)
+            report = self._report(seen)
+            if report is None:
+                return Unreadable(f"the cluster has no job {job_id}")
+            pod = _pod_of(seen, rank)
+            if pod is None or not (endings.started_at([pod]) or endings.container(pod, "lastState")):
+                return LogChunk(b"", max(offset, 0), report.phase == "ended")
+            log = self._api.log(pod["metadata"]["name"], names.CONTAINER)
+        except ApiError as error:
+            return error.unreadable()
+        # A log that is shorter than it was has been rotated, or is that of a new container.
+        return LogChunk(log[offset:] if offset <= len(log) else log, len(log), report.phase == "ended")
+
+    def create_volume(self, volume: VolumeRequest) -> Outcome:
+        return self._claims.create(volume)
+
+    def grow_volume(self, volume: VolumeRequest) -> Outcome:
+        return self._claims.grow(volume)
+
+    def relabel_volume(self, volume: VolumeRequest) -> Outcome:
+        return self._claims.relabel(volume)
+
+    def delete_volume(self, volume: VolumeRequest) -> Outcome:
+        return self._claims.delete(volume)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _survey_jobs(self, query: EngineQuery) -> tuple[JobReport, ...]:
+        uncollected = "" if query.everything else f",{names.STATE}!={receipts.COLLECTED}"
+        sightings = self._gather(f"{self._owner.selector},{names.JOB}{uncollected}")
+        # Collected receipts are many, so only those that matter are fetched: the ones asked for, or with remains.
+        for name in {*sightings, *map(self._owner.job_name, query.jobs)}:
+            if sightings[name].receipt is None:
+                sightings[name].receipt = self._api.get("ConfigMap", name)
+        warnings = cache(self._warnings)
+        reports = (sightings[name].report(self._api.namespace, warnings) for name in sorted(sightings))
+        return tuple(r for r in reports if r and (query.everything or not r.collected or r.id in query.jobs))
+
+    def _gather(self, selector: str) -> defaultdict[str, Sighting]:
+        items = [item for kind in KINDS for item in self._api.find(kind, selector)]
+        sightings: defaultdict[str, Sighting] = defaultdict(lambda: Sighting(self._api.now))
+        for item in items:
+            sightings[item["metadata"]["labels"][names.JOB]].add(item)
+        return sightings
+
+    def _look(self, job_id: str) -> Sighting:
+        name = self._owner.job_name(job_id)
+        seen = self._gather(f"{self._owner.selector},{names.JOB}={name}")[name]
+        if seen.receipt and not seen.controller:  # it may only have lost its labels
+            seen.controller = self._api.get("Deployment" if seen.is_service else "Job", name)
+        return seen
+
+    def _warnings(self) -> list[Object]:
+        return self._api.find("Event", fields="type=Warning")
+
+    def _report(self, seen: Sighting) -> JobReport | None:
+        return seen.report(self._api.namespace, self._warnings)
+
+    def _outcome(self, job_id: str) -> Outcome:
+        """After an effect, so a failure to look is no refusal."""
+        try:
+            report = self._report(self._look(job_id))
+        except ApiError as error:
+            return Unknown(str(error))
+        return Done(report) if report else Unknown(f"{job_id} was removed while it was being submitted")
+
+    def _record(self, job_id: str, seen: Sighting, state: str, verdict: Verdict) -> None:
+        wanted = receipts.receipt(self._owner, job_id, state, seen.controller, verdict=receipts.write_verdict(verdict))
+        stored = seen.receipt or self._api.create(wanted)
+        self._api.patch(stored, {"metadata": wanted["metadata"], "data": wanted["data"]})
+
+    def _remove(self, seen: Sighting) -> None:
+        for item in filter(None, (seen.controller, *seen.companions)):
+            self._api.delete(item)
+        if seen.controller is None:  # it was deleted by hand, perhaps leaving its pods
+            for pod in seen.pods:
+                self._api.delete(pod)
+
+
+def _pod_of(seen: Sighting, rank: int) -> Object | None:
+    if not seen.is_service:
+        return next((pod for pod in seen.pods if endings.rank_of(pod) == rank), None)
+    replicas = sorted(
+        seen.live_pods, key=lambda p: (is_going(p), p["metadata"]["creationTimestamp"], p["metadata"]["name"])
+    )
+    return replicas[rank] if rank < len(replicas) else None

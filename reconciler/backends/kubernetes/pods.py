@@ -1,0 +1,158 @@
+"""The pod that one node or replica of a run becomes."""
+
+from math import ceil
+
+from reconciler.backends.kubernetes.api import Invalid, Object
+from reconciler.backends.kubernetes.bundle import Bundle, needs_curl, plain, working_dir
+from reconciler.backends.kubernetes.names import CONTAINER, JOB, RANK
+from reconciler.backends.kubernetes.nodes import GPU_RESOURCES, MODEL_LABELS, TOLERATIONS
+from reconciler.core.model.requests import JobSpec, Share
+
+HOME = "/.reconciler"
+_NEVER = 2**31 - 1
+
+
+def pod_spec(job: JobSpec, name: str, hosts: list[str], bundle: Bundle, secret: str) -> Object:
+    """`name` is the job's, and `secret` that of the Secret holding the bundle. Raises Invalid."""
+    if not job.image:
+        raise Invalid("Kubernetes needs an image: set image, or default_image in the settings")
+    volumes, mounts = _storage(job, bundle, secret)
+    command = ("/bin/sh", f"{HOME}/bundle/start.sh", *job.argv) if bundle.wraps else job.argv
+    container = {
+        "name": CONTAINER,
+        "image": job.image,
+        "command": [_literal(word) for word in command],
+        "workingDir": working_dir(job),
+        "env": _environment(job, hosts, bundle, secret),
+        "resources": _resources(job.share),
+        "securityContext": _security(job),
+        "volumeMounts": mounts,
+        "terminationMessagePath": f"{HOME}/ending" if bundle.wraps else None,
+        "readinessProbe": _readiness(job) if job.label.kind == "service" else None,
+    }
+    return {
+        "containers": [_filled(container)],
+        "tolerations": TOLERATIONS,
+        "terminationGracePeriodSeconds": ceil(job.limits.stop_grace),
+        # A job gets its own `env`, and no say in the cluster.
+        "enableServiceLinks": False,
+        "automountServiceAccountToken": False,
+    } | _filled({"volumes": volumes, "affinity": _affinity(job.share, name, len(hosts))})
+
+
+def _filled(fields: Object) -> Object:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` in commands and variables, and turns `$$` into `$`."""
+    return text.replace("$", "$$")
+
+
+def _environment(job: JobSpec, hosts: list[str], bundle: Bundle, secret: str) -> list[Object]:
+    def from_pod(path: str) -> Object:
+        return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+    gpus, several = job.share.gpu_count, len(hosts) > 1
+    sources: dict[str, Object] = {
+        "DSTACK_NODE_RANK": from_pod(f"metadata.annotations['{RANK}']") if several else {"value": "0"},
+        "DSTACK_NODES_NUM": {"value": str(len(hosts))},
+        "DSTACK_GPUS_PER_NODE": {"value": str(gpus)},
+        "DSTACK_GPUS_NUM": {"value": str(gpus * len(hosts))},
+    }
+    if bundle.wraps:
+        sources["RECONCILER_POD_IP"] = from_pod("status.podIP")
+    else:
+        sources["DSTACK_MASTER_NODE_IP"] = {"value": hosts[0]} if several else from_pod("status.podIP")
+        sources["DSTACK_NODES_IPS"] = {"value": "\n".join(hosts)} if several else from_pod("status.podIP")
+        if folder := working_dir(job):
+            sources["DSTACK_WORKING_DIR"] = sources["DSTACK_REPO_DIR"] = {"value": _literal(folder)}
+    if not gpus:
+        sources["NVIDIA_VISIBLE_DEVICES"] = {"value": "void"}  # CUDA images ask for every GPU on the node
+    for name, text in job.env.items():
+        if name in bundle.variables:
+            sources[name] = {"valueFrom": {"secretKeyRef": {"name": secret, "key": bundle.variables[name]}}}
+        else:
+            sources[name] = {"value": _literal(plain(text) or "")}
+    return [{"name": name} | source for name, source in sorted(sources.items())]
+
+
+def _mebibytes(gigabytes: float) -> str:
+    return f"{int(gigabytes * 1024)}Mi"
+
+
+def _resources(share: Share) -> Object:
+    gpus = {}
+    if share.gpu_count:
+        if (resource := GPU_RESOURCES.get(share.gpu_vendor or "nvidia")) is None:
+            raise Invalid(f"on Kubernetes the GPU vendor must be one of {', '.join(GPU_RESOURCES)}")
+        gpus[resource] = str(share.gpu_count)
+    host = _filled(
+        {"cpu": share.cpus and f"{round(share.cpus * 1000)}m", "memory": share.memory and _mebibytes(share.memory)}
+    )
+    return _filled({"requests": host | gpus, "limits": gpus if share.whole else host | gpus})
+
+
+def _security(job: JobSpec) -> Object:
+    context: Object = {"privileged": True} if job.privileged else {}
+    for key, who in zip(("runAsUser", "runAsGroup"), job.user.split(":") if job.user else (), strict=False):
+        if who != "root" and not who.isdecimal():
+            raise Invalid(f"Kubernetes takes users and groups by number, as in user: 1000:1000, not {job.user}")
+        context[key] = 0 if who == "root" else int(who)
+    return context
+
+
+def _storage(job: JobSpec, bundle: Bundle, secret: str) -> tuple[list[Object], list[Object]]:
+    volumes: dict[str, Object] = {}
+    mounts: list[Object] = []
+
+    def mount(name: str, source: Object, path: str, **options: object) -> None:
+        volumes[name] = {"name": name} | source
+        mounts.append({"name": name, "mountPath": path} | _filled(options))
+
+    claims = [disk.device for disk in job.disks]
+    for disk in job.disks:
+        claim = {"persistentVolumeClaim": {"claimName": disk.device}}
+        mount(f"disk-{claims.index(disk.device)}", claim, disk.path, readOnly=disk.read_only)
+    for number, folder in enumerate(job.folders):
+        mount(f"folder-{number}", {"hostPath": {"path": folder.host_path, "type": "DirectoryOrCreate"}}, folder.path)
+    if job.shm_size:
+        mount("shm", {"emptyDir": {"medium": "Memory", "sizeLimit": _mebibytes(job.shm_size)}}, "/dev/shm")
+    if keys := sorted(bundle.data.keys() - bundle.variables.values()):
+        items = [{"key": key, "path": key, "mode": 0o755 if key in bundle.executables else 0o644} for key in keys]
+        source = {"secret": {"secretName": secret, "items": items}}
+        mount("bundle", source, f"{HOME}/bundle", readOnly=True)
+        for path, key in bundle.mounts.items():
+            mount("bundle", source, path, subPath=key, readOnly=True)
+    if bundle.wraps:
+        mount("scratch", {"emptyDir": {}}, f"{HOME}/scratch")
+    return list(volumes.values()), mounts
+
+
+def _affinity(share: Share, name: str, nodes: int) -> Object:
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    affinity: Object = {}
+    if share.gpu_count and share.gpu_names:
+        models = sorted(share.gpu_names)
+        any_label = [{"matchExpressions": [{"key": key, "operator": "In", "values": models}]} for key in MODEL_LABELS]
+        affinity["nodeAffinity"] = {required: {"nodeSelectorTerms": any_label}}
+    if nodes > 1:
+        apart = {"labelSelector": {"matchLabels": {JOB: name}}, "topologyKey": "kubernetes.io/hostname"}
+        affinity["podAntiAffinity"] = {required: [apart]}
+    return affinity
+
+
+def _readiness(job: JobSpec) -> Object:
+    probes = job.probes
+    if not probes:
+        return {"tcpSocket": {"port": job.port}, "periodSeconds": 2}
+    timing = {
+        "timeoutSeconds": ceil(sum(probe.timeout for probe in probes)),
+        "periodSeconds": ceil(min(probe.interval for probe in probes)),
+        "successThreshold": max(probe.ready_after for probe in probes),
+        "failureThreshold": _NEVER if all(probe.until_ready for probe in probes) else 1,
+    }
+    if needs_curl(probes):
+        return timing | {"exec": {"command": ["/bin/sh", f"{HOME}/bundle/probe.sh"]}}
+    headers = [{"name": name, "value": plain(value)} for name, value in probes[0].headers]
+    return timing | {"httpGet": _filled({"port": job.port, "path": plain(probes[0].url), "httpHeaders": headers})}

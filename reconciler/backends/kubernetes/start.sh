@@ -1,0 +1,87 @@
+#!/bin/sh
+# Readies a container with what only it can know, then becomes the job: start.sh ARGV...
+# Our variables start with _, so that they cannot overwrite the job's.
+_bundle=${0%/*}
+_scratch=${_bundle%/*}/scratch
+
+fail() {
+    printf 'reconciler: %s\n' "$1" | tee "$_scratch/../ending" >&2
+    exit 125
+}
+
+# Sets $_path to $1, made absolute.
+resolve() {
+    case $1 in
+    \~ | \~/*) _path=$HOME${1#?} ;;
+    /*) _path=$1 ;;
+    .) _path=$PWD ;;
+    *) _path=${PWD%/}/${1#./} ;;
+    esac
+}
+
+enter() {
+    resolve "$1"
+    { mkdir -p "$_path" && cd "$_path"; } || fail "cannot enter the working directory $_path"
+}
+
+# check_out PATH IF_EXISTS WORKING_DIR
+check_out() {
+    [ "$PWD" != / ] || [ -n "$3" ] || enter /workflow
+    resolve "$1"
+    export DSTACK_REPO_DIR="${DSTACK_REPO_DIR-$_path}"
+    mkdir -p "$_path" || fail "cannot create $_path for the repository"
+    for _entry in "$_path"/* "$_path"/.[!.]*; do
+        if [ -e "$_entry" ] && [ "${_entry##*/}" != lost+found ]; then
+            [ "$2" = skip ] && return
+            fail "$_path is not empty: give the repository another path, or set if_exists: skip"
+        fi
+    done
+    tar -xzof "$_bundle/checkout.tar.gz" -C "$_path" || fail "cannot unpack the repository into $_path"
+}
+
+unpack_files() {
+    tar -xzof "$_bundle/files.tar.gz" -C "$_scratch" || fail "cannot unpack files: the image needs tar and gzip"
+}
+
+place() {
+    resolve "$2"
+    { mkdir -p "${_path%/*}/" && rm -f "$_path" && mv "$_scratch/$1" "$_path"; } || fail "cannot write $_path"
+}
+
+# Sets $_address. A pod's name resolves once the pod is on a node, so this also waits for it.
+locate() {
+    _address=$1
+    if command -v getent >/dev/null; then
+        until _answer=$(getent hosts "$1"); do sleep 1; done
+        _address=${_answer%%[[:space:]]*}
+    elif command -v nslookup >/dev/null; then
+        until nslookup "$1" >/dev/null 2>&1; do sleep 1; done
+    fi
+}
+
+# meet SLOTS HOST...: the hosts are in rank order.
+meet() {
+    _slots=$1
+    shift
+    [ $# -eq 1 ] || echo "reconciler: waiting for all $# nodes" >&2
+    _addresses=
+    for _host; do
+        if [ $# -eq 1 ]; then _address=${RECONCILER_POD_IP-}; else locate "$_host"; fi
+        _addresses="${_addresses:+$_addresses
+}$_address"
+        echo "$_address$_slots"
+    done >"$_scratch/hostfile"
+    unset RECONCILER_POD_IP
+    export DSTACK_NODES_IPS="${DSTACK_NODES_IPS-$_addresses}"
+    export DSTACK_MASTER_NODE_IP="${DSTACK_MASTER_NODE_IP-${_addresses%%[[:space:]]*}}"
+    export DSTACK_MPI_HOSTFILE="${DSTACK_MPI_HOSTFILE-$_scratch/hostfile}"
+}
+
+need_curl() {
+    command -v curl >/dev/null || fail "these probes need curl in the image"
+}
+
+# shellcheck source=/dev/null
+. "$_bundle/steps.sh"
+export DSTACK_WORKING_DIR="${DSTACK_WORKING_DIR-$PWD}" DSTACK_REPO_DIR="${DSTACK_REPO_DIR-$PWD}"
+exec "$@"

@@ -1,0 +1,82 @@
+"""Starts a task exactly once, and brings a service's objects to what was asked for."""
+
+import contextlib
+import json
+
+from reconciler.backends.kubernetes import names, receipts
+from reconciler.backends.kubernetes.api import Api, ApiError, Invalid, Object, dig
+from reconciler.backends.kubernetes.manifests import Manifests
+from reconciler.backends.kubernetes.sightings import Sighting
+from reconciler.core.model.requests import JobSpec
+
+
+def start_task(api: Api, owner: names.Owner, job_id: str, wanted: Manifests) -> None:
+    """Whichever step is interrupted or overtaken by a cancellation, at most one Job of this id is ever released."""
+    # Not applied: a slow repeat would suspend a Job that is already running.
+    job = api.create(wanted.controller)
+    _check_ownership(owner, job)
+    metadata = job["metadata"]
+    parent = {"apiVersion": "batch/v1", "kind": "Job", "name": metadata["name"], "uid": metadata["uid"]}
+    try:
+        for item in wanted.companions:
+            api.apply(item | {"metadata": item["metadata"] | {"ownerReferences": [parent]}})
+        receipt = api.create(receipts.receipt(owner, job_id, receipts.OPEN, job, job=metadata["uid"]))
+    except ApiError as error:
+        if 400 <= error.status < 500:
+            with contextlib.suppress(ApiError):  # a suspended Job that stays behind is harmless
+                if api.get("ConfigMap", metadata["name"]) is None:
+                    api.delete(job)
+        raise
+    if receipts.state_of(receipt) != receipts.OPEN or dig(receipt, "data", "job") != metadata["uid"]:
+        if names.RELEASED not in metadata["annotations"]:
+            api.delete(job)
+        return
+    api.patch(job, {"metadata": {"annotations": {names.RELEASED: "true"}}, "spec": {"suspend": False}})
+
+
+def apply_service(api: Api, owner: names.Owner, job: JobSpec, wanted: Manifests, before: Sighting) -> None:
+    objects = [*wanted.companions, wanted.controller]
+    for item in objects:
+        _check_ownership(owner, api.get(item["kind"], item["metadata"]["name"]), before)
+        api.apply(item, dry_run=True)  # so that a refusal leaves the running version whole
+    receipt = api.create(receipts.receipt(owner, job.label.id, receipts.OPEN, wanted.controller))
+    if receipts.state_of(receipt) != receipts.OPEN:
+        return
+    try:
+        applied = [api.apply(item) for item in objects]
+        limit = job.limits.max_duration
+        data = {
+            "applied": json.dumps(receipts.signature(applied), sort_keys=True),
+            "max_duration": None if limit is None else str(limit),
+        }
+        receipt = api.patch(
+            receipt, {"metadata": {"annotations": {names.LABEL: names.write_label(job.label)}}, "data": data}
+        )
+        cancelled_meanwhile = receipts.state_of(receipt) != receipts.OPEN
+        for item in applied if cancelled_meanwhile else _unused(before, applied):
+            api.delete(item)
+    except ApiError as error:
+        raise ApiError(0, f"only partly applied: {error}") from None
+
+
+def _check_ownership(owner: names.Owner, item: Object | None, before: Sighting | None = None) -> None:
+    """Once a receipt shows that we made an object, a missing label is only drift."""
+    if item is None or owner.owns(item):
+        return
+    kind, name = item["kind"], item["metadata"]["name"]
+    if not before or f"{kind}/{name}" not in json.loads(dig(before.receipt, "data", "applied") or "{}"):
+        raise Invalid(f"the {kind} {name} exists and is not this deployment's: remove it, or rename the run")
+
+
+def _unused(before: Sighting, applied: list[Object]) -> list[Object]:
+    """The Secrets of versions that no pod runs any more."""
+    versions = {dig(pod, "metadata", "annotations", names.FINGERPRINT) for pod in before.live_pods}
+    current = {item["metadata"]["uid"] for item in applied}
+    return [
+        item
+        for item in before.companions
+        if item["kind"] == "Secret"
+        and item["metadata"]["uid"] not in current
+        and (label := names.read_label(item))
+        and label.fingerprint not in versions
+    ]

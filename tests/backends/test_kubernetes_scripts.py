@@ -1,0 +1,131 @@
+"""What happens inside a pod, tried in a folder."""
+
+import io
+import os
+import random
+import subprocess
+import tarfile
+
+import pytest
+from werkzeug.wrappers import Response
+
+from reconciler.backends.kubernetes.api import Invalid
+from reconciler.backends.kubernetes.bundle import pack
+from reconciler.backends.kubernetes.manifests import manifests
+from reconciler.backends.kubernetes.names import Owner
+from reconciler.core.model.requests import Checkout, HttpProbe, Secret, Share
+from reconciler.hosts.protocol import Payload
+from reconciler.spec.desired import Blob, JobFile
+from tests.backends.kubernetes_runs import workload
+from tests.testbed.processes import require
+from tests.testbed.web import WebServer
+
+
+def in_pod(root, job, payload=None, hosts=("only",), script="start.sh", **env):
+    for folder in ("bundle", "scratch", "home", "work", "bin"):
+        (root / folder).mkdir(exist_ok=True)
+    for key, content in pack(job, payload or Payload(), list(hosts)).data.items():
+        (root / "bundle" / key).write_bytes(content)
+    env |= {"PATH": f"{root}/bin:{os.environ['PATH']}", "HOME": f"{root}/home", "RECONCILER_POD_IP": "10.0.0.9"}
+    argv = ["/bin/sh", root / "bundle" / script, *job.argv]
+    return subprocess.run(argv, cwd=root / "work", env=env, capture_output=True, text=True)
+
+
+def shell(script, **fields):
+    return workload(argv=("/bin/sh", "-c", script), **fields).job
+
+
+def repository():
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("train.py"))
+    return buffer.getvalue()
+
+
+def test_files_and_the_checkout_are_in_place_before_the_command(tmp_path):
+    awkward = "it's $(touch oops) *"
+    files = (
+        JobFile(f"conf/{awkward}", Blob("text")),
+        JobFile("~/bin/tool", Blob("tool", "executable")),
+        JobFile("link", Blob("target", "symlink")),
+    )
+    payload = Payload(
+        blobs={"text": b"a\0b", "tool": b'echo "$DSTACK_REPO_DIR"; exit 7', "target": b"train.py"},
+        checkout=repository(),
+    )
+    job = shell("~/bin/tool", files=files, checkout=Checkout(None, "c0ffee"), working_dir="~/project")
+    done, project = in_pod(tmp_path, job, payload), tmp_path / "home" / "project"
+    assert (done.returncode, done.stdout) == (7, f"{project}\n")
+    assert (project / "conf" / awkward).read_bytes() == b"a\0b"
+    assert (project / "link").resolve(strict=True) == project / "train.py"
+    assert not list(tmp_path.rglob("oops"))
+
+
+@pytest.mark.parametrize(("if_exists", "status"), [("error", 125), ("skip", 0)])
+def test_a_checkout_overwrites_nothing(tmp_path, if_exists, status):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "train.py").write_text("mine")
+    job = shell("true", checkout=Checkout(None, "c0ffee", if_exists=if_exists))
+    assert in_pod(tmp_path, job, Payload(checkout=repository())).returncode == status
+    assert (tmp_path / "work" / "train.py").read_text() == "mine"
+    assert not status or "is not empty" in (tmp_path / "ending").read_text()
+
+
+REPORT = 'echo "$DSTACK_MASTER_NODE_IP"; echo "$DSTACK_NODES_IPS"; cat "$DSTACK_MPI_HOSTFILE"'
+
+
+def test_a_rank_waits_for_the_addresses_of_all_the_others(tmp_path):
+    (tmp_path / "bin").mkdir()
+    stand_ins = {
+        "getent": '[ "$2" = r0 ] || [ -e "$HOME/waited" ] || exit 2; echo "10.0.0.${2#r}   $2"',
+        "sleep": 'touch "$HOME/waited"',
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    done = in_pod(tmp_path, shell(REPORT, share=Share(1, 1, 8)), hosts=("r0", "r1"))
+    assert done.stdout.splitlines() == ["10.0.0.0", "10.0.0.0", "10.0.0.1", "10.0.0.0 slots=8", "10.0.0.1 slots=8"]
+
+
+def test_the_runs_own_variables_win(tmp_path):
+    done = in_pod(tmp_path, shell(f'{REPORT}; echo "$path"'), DSTACK_MASTER_NODE_IP="mine", path="also mine")
+    assert done.stdout.splitlines() == ["mine", "10.0.0.9", "10.0.0.9", "also mine"]
+
+
+def test_every_probe_must_pass_and_is_sent_as_written(tmp_path):
+    require("curl", "curl")
+    seen, body = [], '@{"say": "a\\b"}\n'
+
+    class Model(WebServer):
+        def answer(self, request):
+            seen.append((request.method, request.path, request.headers.get("X-Key"), request.get_data(as_text=True)))
+            return Response(status=503 if request.path == "/down" else 200)
+
+    def passes(*probes):
+        job = workload(kind="service", port=int(server.url.rpartition(":")[2]), probes=probes).job
+        return in_pod(tmp_path, job, Payload({"K": 'k"ey'}), script="probe.sh").returncode == 0
+
+    chat = HttpProbe(("/chat [1]",), "POST", (("X-Key", (Secret("K"),)),), (body,))
+    with Model() as server:
+        assert passes(chat, HttpProbe(method="HEAD"))
+        assert seen == [("POST", "/chat [1]", 'k"ey', body), ("HEAD", "/", None, "")]
+        assert not passes(chat, HttpProbe(("/down",)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"files": (JobFile("/big", Blob("big")),)}, "1 MiB"),
+        ({"files": (JobFile("~/big", Blob("big")),)}, "1 MiB"),
+        ({"files": (JobFile("~/small", Blob("small")),), "argv": ()}, "set commands"),
+        ({"user": "alice"}, "by number"),
+        ({"image": None}, "default_image"),
+        ({"docker": True}, "docker"),
+        ({"share": Share(1, 1, 1, "tenstorrent")}, "vendor"),
+        ({"env": {"A": (Secret("UNSET"),)}}, "UNSET is not set"),
+    ],
+)
+def test_what_kubernetes_cannot_do_is_refused_in_plain_words(fields, words):
+    payload = Payload(blobs={"big": random.Random(0).randbytes(2**20 + 1), "small": b""})
+    with pytest.raises(Invalid, match=words):
+        manifests(workload(**fields), payload, Owner("acme"), "ml")
