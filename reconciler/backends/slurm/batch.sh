@@ -1,0 +1,78 @@
+#!/bin/sh
+# The batch script, on the job's first node. Called as: FOLDER
+job=$1
+cd "$job" || exit 1
+# Whoever makes this link runs the job. A second submission, a requeue or a start after a cancel ends here.
+if ! ln -s "$SLURM_JOB_ID" claim 2>/dev/null; then
+    [ -L claim ]
+    exit
+fi
+: >alive
+date +%s >.started && mv .started started
+
+# Outlive Slurm's SIGTERM, so as to clean up once the ranks have gone.
+trap : TERM
+
+finish() {
+    rm -f input/env input/setup-env
+    echo "$(date +%s) $*" >.verdict && mv .verdict verdict
+    rm -f alive
+    exit "$2"
+}
+
+nodes='' cpus='' gpus='' image='' python='' nvcc=''
+[ -r input/job.sh ] || finish setup-failed 1 "its input is gone"
+# shellcheck disable=SC1091
+. ./input/job.sh
+
+on_every_node() {
+    srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --cpus-per-task="$cpus" --kill-on-bad-exit=1 --wait=0 \
+        --export=ALL "$@"
+}
+
+address_of() {
+    name=$(scontrol --oneliner show node "$1" | sed -n 's/.* NodeAddr=\([^ ]*\).*/\1/p')
+    # A node often knows its own name as a loopback address, which is of no use to the others.
+    address=$(getent ahostsv4 "${name:-$1}" | awk '$1 !~ /^127\./ { print $1; exit }')
+    echo "${address:-${name:-$1}}"
+}
+
+make_venv() (
+    # shellcheck disable=SC1091
+    . ./input/setup-env
+    if command -v "python$python" >/dev/null && "python$python" -m venv venv; then return; fi
+    command -v uv >/dev/null && rm -rf venv && uv venv --seed --python "$python" venv
+)
+
+[ ! -e stop ] || finish never-started 0
+sh input/place.sh "$job" >>log.0 2>&1 || finish setup-failed 1 "its files could not be put in place; see its log"
+if [ "$nodes" -gt 1 ]; then
+    # Again everywhere, for paths that the nodes do not share.
+    on_every_node sh input/place.sh "$job" >>log.0 2>&1 ||
+        finish setup-failed 1 "its files could not be put in place on every node; see its log"
+fi
+if [ "$python" ]; then
+    make_venv >>log.0 2>&1 || finish setup-failed 1 "the node has neither a python$python that makes environments nor uv"
+fi
+if [ "$nvcc" ] && ! command -v nvcc >/dev/null; then
+    [ -x /usr/local/cuda/bin/nvcc ] || finish setup-failed 1 "the node has no nvcc"
+    PATH=$PATH:/usr/local/cuda/bin
+fi
+
+for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do address_of "$node"; done >addresses
+if [ "$gpus" -gt 0 ]; then sed "s/\$/ slots=$gpus/" addresses; else cat addresses; fi >hostfile
+DSTACK_NODES_IPS=$(cat addresses)
+DSTACK_MASTER_NODE_IP=$(head -n 1 addresses)
+export DSTACK_NODES_IPS DSTACK_MASTER_NODE_IP
+
+launch /bin/sh "$job/input/rank.sh" "$job"
+status=$?
+
+if [ -L decided ]; then finish exited "$(readlink decided)"; fi
+set -- began.*
+if [ "$status" -ne 0 ] && { [ ! -e "$1" ] || [ $# -lt "$nodes" ]; }; then
+    cat slurm.log >>log.0
+    [ -z "$image" ] || finish pull-failed "$status" "the container did not start; see its log"
+    finish setup-failed "$status" "srun did not start it; see its log"
+fi
+finish exited "$status"

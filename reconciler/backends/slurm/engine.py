@@ -1,0 +1,164 @@
+"""The engine's calls, each made of one or two commands of `login.sh`."""
+
+import re
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from reconciler.backends.slurm import submission
+from reconciler.backends.slurm.cluster import Cluster, NoSuchPartition, parse_cluster
+from reconciler.backends.slurm.jobs import encode_label, encode_result, parse_jobs
+from reconciler.core.model.outcomes import Done, Outcome, RefusalKind, Refused, Unknown
+from reconciler.core.model.reports import EngineQuery, EngineReport, JobReport, Unreadable
+from reconciler.core.model.requests import VolumeRequest, Workload
+from reconciler.hosts.protocol import LogChunk, Payload, Shell, ShellError
+from reconciler.spec.settings import SlurmSettings
+
+TIMEOUT = 90  # Slurm's commands themselves wait up to a minute for a busy controller
+UPLOAD_RATE = 100_000  # bytes a second, at the least
+LOG_CHUNK = 1 << 20
+KEEP_DAYS = 14
+CANCEL_PAUSES = (0.1, 0.3, 0.6, 1.0)
+
+NO_REPLY = r"timed out|zero bytes|unable to contact|communication|connection|socket|protocol|I/O error"
+REFUSALS: tuple[tuple[str, RefusalKind], ...] = (
+    (r"reservation", "reservation"),
+    (r"violates accounting|QOS\w*(Max|Grp)|Assoc(Max|Grp)", "quota"),
+    (r"temporarily|try again", "throttled"),
+    (r"inactive or drain", "busy"),
+    (r"invalid account|denied|not permitted", "denied"),
+)
+NO_VOLUMES = Refused("invalid", "Slurm has no volumes; use a path on the cluster's shared storage")
+
+
+class _Failed(ShellError):
+    """A command ran, and failed."""
+
+
+class SlurmEngine:
+    def __init__(self, shell: Shell, deployment: str, settings: SlurmSettings, env: Mapping[str, str]) -> None:
+        self._shell = shell
+        self._deployment = deployment
+        self._settings = settings
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+        self._script = exports + submission.script("login.sh")
+
+    def survey(self, query: EngineQuery) -> EngineReport | Unreadable:
+        try:
+            jobs = self._look("all" if query.everything else "open", *query.jobs)
+            cluster = self._cluster()
+        except ShellError as error:
+            return error.problem
+        return EngineReport(cluster.account, cluster.nodes, tuple(jobs.values()), features=cluster.features)
+
+    def submit(self, workload: Workload, payload: Payload) -> Outcome:
+        label = workload.job.label
+        try:
+            if report := self._find(label.id):
+                return Done(report)
+            cluster = self._cluster()
+            submission.check(workload.job, cluster)
+            archive = submission.input_archive(workload, payload, cluster)
+            self._call("stage", label.id, encode_label(label), stdin=archive)
+            return self._sbatch(label.id, submission.sbatch_options(workload, cluster, self._settings))
+        except submission.Unsupported as reason:
+            return Refused("invalid", str(reason))
+        except ShellError as error:
+            return Unknown(str(error))
+
+    def cancel(self, job_id: str) -> Outcome:
+        try:
+            self._call("cancel", job_id)
+            for pause in CANCEL_PAUSES:
+                time.sleep(pause)
+                report = self._find(job_id)
+                if report and report.phase == "ended":
+                    break
+        except ShellError as error:
+            return Unknown(str(error))
+        return Done(report) if report else Unknown(f"Slurm: cancelling {job_id} left no tombstone")
+
+    def read_log(self, job_id: str, rank: int = 0, offset: int = 0) -> LogChunk | Unreadable:
+        try:
+            chunk = self._read_log(job_id, rank, offset)
+            # A job that was killed outright leaves no verdict, so only the queue can say that it is over.
+            if not chunk.data and not chunk.ended and (report := self._find(job_id)) and report.phase == "ended":
+                return self._read_log(job_id, rank, chunk.offset, over=True)
+        except ShellError as error:
+            return error.problem
+        return chunk
+
+    def collect(self, job_id: str) -> Outcome:
+        try:
+            if report := self._find(job_id):
+                if report.phase != "ended":
+                    return Refused("busy", f"{job_id} has not ended")
+                self._call("collect", job_id, encode_result(report), str(KEEP_DAYS))
+        except ShellError as error:
+            return Unknown(str(error))
+        return Done()
+
+    def create_volume(self, volume: VolumeRequest) -> Outcome:
+        return NO_VOLUMES
+
+    grow_volume = relabel_volume = delete_volume = create_volume
+
+    def close(self) -> None:
+        self._shell.close()
+
+    def _sbatch(self, job_id: str, options: Sequence[str]) -> Outcome:
+        complaint = "Slurm took the job but does not show it"
+        try:
+            self._call("submit", job_id, *options)
+        except _Failed as error:
+            complaint = str(error)
+        # Whatever sbatch said, the queue knows better.
+        if report := self._find(job_id):
+            return Done(report)
+        if "sbatch: " not in complaint or re.search(NO_REPLY, complaint, re.IGNORECASE):
+            return Unknown(complaint)
+        with suppress(ShellError):
+            self._call("withdraw", job_id)
+        kinds = [kind for pattern, kind in REFUSALS if re.search(pattern, complaint, re.IGNORECASE)]
+        return Refused(kinds[0] if kinds else "invalid", complaint)
+
+    def _read_log(self, job_id: str, rank: int, offset: int, over: bool = False) -> LogChunk:
+        header, _, data = self._call("log", job_id, str(rank), str(offset), str(LOG_CHUNK)).partition(b"\n")
+        start, size, has_verdict = header.split()
+        end = int(start) + len(data)
+        return LogChunk(data, end, (over or has_verdict == b"yes") and end >= int(size))
+
+    def _cluster(self) -> Cluster:
+        try:
+            return parse_cluster(self._lines("cluster"), self._settings.partition)
+        except NoSuchPartition as error:
+            raise ShellError(Unreadable(f"Slurm: {error}")) from None
+        except (LookupError, ValueError) as error:
+            raise ShellError(Unreadable(f"Slurm: cannot make sense of its nodes: {error!r}")) from None
+
+    def _find(self, job_id: str) -> JobReport | None:
+        return self._look("only", job_id).get(job_id)
+
+    def _look(self, scope: str, *job_ids: str) -> dict[str, JobReport]:
+        try:
+            return parse_jobs(self._lines("look", scope, *job_ids), self._deployment)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ShellError(Unreadable(f"Slurm: a job folder under ~/.reconciler is damaged: {error!r}")) from None
+
+    def _lines(self, *command: str) -> Mapping[str, list[str]]:
+        """A command's output, sorted by the word that each line starts with."""
+        lines = defaultdict(list)
+        for line in self._call(*command).decode(errors="replace").split("\n"):
+            tag, _, rest = line.partition(" ")
+            lines[tag].append(rest)
+        return lines
+
+    def _call(self, *command: str, stdin: bytes = b"") -> bytes:
+        script = f"set -- {shlex.join([self._deployment, *command])}\n{self._script}"
+        done = self._shell.run(script, stdin, TIMEOUT + len(stdin) / UPLOAD_RATE)
+        if done.status != 0:
+            said = "; ".join(done.stderr.decode(errors="replace").strip().splitlines()[-4:])
+            raise _Failed(Unreadable(f"Slurm: {said or f'`{command[0]}` ended with status {done.status}'}"))
+        return done.stdout

@@ -1,0 +1,174 @@
+#!/bin/sh
+# What is done on the login node. Called as: DEPLOYMENT COMMAND [ARGUMENT...]
+#
+# A job's folder holds:
+#   label      what the job is            input/    its scripts, files and secrets
+#   submitted  a job id from sbatch       claim     a link to the one job id that may run it
+#   started    when it did                alive     there until the batch script ends
+#   log.N      rank N's output            slurm.log Slurm's own words
+#   verdict    how the batch script ended stop      a tombstone
+#   result     the report that was collected
+set -eu
+deployment=$1
+root=$HOME/.reconciler/$deployment/slurm
+shift
+
+# Slurm's commands get a bare environment: sbatch would hand all of ours to the job, and SQUEUE_* could hide jobs.
+slurm() {
+    for name in HOME USER LOGNAME PATH SHELL LANG TZ LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER; do
+        eval "value=\${$name-}"
+        [ -z "$value" ] || set -- "$name=$value" "$@"
+    done
+    env -i "$@" </dev/null
+}
+
+need_slurm() {
+    command -v squeue >/dev/null && return
+    # Clusters often add Slurm to the PATH of login shells only.
+    PATH=$PATH:$("${SHELL:-sh}" -lc 'echo; printenv PATH' </dev/null 2>/dev/null | tail -n 1)
+    command -v squeue >/dev/null && return
+    echo "Slurm's commands are not on the PATH; set backends.slurm.ssh to reach a login node" >&2
+    exit 127
+}
+
+tagged() {
+    tag=$1
+    shift
+    lines=$("$@")
+    printf '%s\n' "$lines" | sed "s/^/$tag /"
+}
+
+cluster() {
+    need_slurm
+    echo "user $(id -un)"
+    printf 'root %s\nhome %s\n' "$root" "$HOME"
+    tagged config slurm scontrol show config
+    tagged partition slurm sinfo --all --noheader --format='%P %a'
+    tagged node slurm scontrol --all --details --oneliner show node
+    if slurm srun --help | grep -q -e --container-image; then echo "runtime pyxis"; fi
+    for runtime in apptainer singularity; do
+        if command -v "$runtime" >/dev/null; then echo "runtime $runtime"; fi
+    done
+}
+
+facts() {
+    # Listing the folder also makes NFS forget what it thought was missing.
+    for file in "$root/$1"/*; do
+        fact=${file##*/}
+        case $fact in
+            label | submitted | started | verdict | result)
+                IFS= read -r value <"$file" || :
+                printf '%s\n' "$moment $1 $fact $value"
+                ;;
+            claim) echo "$moment $1 claim $(readlink "$file")" ;;
+            stop | alive) echo "$moment $1 $fact" ;;
+            slurm.log)
+                grep -a -E '\*\*\* (JOB|STEP) .* CANCELLED AT|[Nn]ode failure on|oom.kill' "$file" | head -n 20 |
+                    sed "s/^/$moment $1 said /"
+                ;;
+        esac
+    done
+}
+
+folders() {
+    moment=$1 scope=$2
+    shift 2
+    if [ "$scope" = only ]; then
+        for id; do facts "$id"; done
+        return
+    fi
+    for folder in "$root"/*/; do
+        folder=${folder%/}
+        id=${folder##*/}
+        case " $* " in
+            *" $id "*) facts "$id" ;;
+            *) if [ "$scope" = all ] || [ ! -e "$folder/result" ]; then facts "$id"; else echo "skipped $id"; fi ;;
+        esac
+    done
+}
+
+# look only|open|all [ID...]: the folders are read on both sides of the queue, to show what changed meanwhile.
+look() {
+    need_slurm
+    [ ! -e "$root" ] || ls "$root" >/dev/null
+    folders before "$@"
+    tagged queue slurm squeue --all --noheader --states=all --user="$(id -u)" --format='%j|%i|%T|%r'
+    folders after "$@"
+    echo "now $(date +%s)"
+}
+
+make_folder() {
+    job=$root/$1
+    (umask 077 && mkdir -p "$job")
+}
+
+# put NAME VALUE: a fact appears whole or not at all.
+put() {
+    printf '%s\n' "$2" >"$job/.$1.$$"
+    mv -f "$job/.$1.$$" "$job/$1"
+}
+
+# stage ID LABEL: unpacks standard input as the job's input, unless it has one.
+stage() {
+    make_folder "$1"
+    draft=$(mktemp -d "$job/.draft.XXXXXX")
+    trap 'rm -rf "$draft"' EXIT
+    (cd "$draft" && tar -xmof -)
+    put label "$2"
+    [ -L "$job/claim" ] || mv "$draft/input" "$job/" 2>/dev/null || [ -d "$job/input" ]
+}
+
+# submit ID [SBATCH OPTION...]
+submit() {
+    need_slurm
+    id=$1 job=$root/$1
+    shift
+    [ ! -L "$job/claim" ] || return 0
+    reply=$(slurm sbatch --parsable --job-name="$deployment.$id" --chdir="$job" --output=slurm.log --open-mode=append \
+        --no-requeue --export=ALL "$@" "$job/input/batch.sh" "$job")
+    put submitted "$(printf '%s\n' "$reply" | tail -n 1)"
+}
+
+# withdraw ID: takes back the input of a job that Slurm refused.
+withdraw() {
+    [ -L "$root/$1/claim" ] || rm -rf "$root/$1/input"
+}
+
+end_in_slurm() {
+    need_slurm
+    slurm scancel --quiet --user="$(id -u)" --name="$deployment.$1"
+}
+
+cancel() {
+    # A full disk must not keep a job alive.
+    tombstone=ok
+    { make_folder "$1" && : >>"$job/stop"; } || tombstone=
+    if ln -s nobody "$job/claim" 2>/dev/null; then rm -f "$job/input/env" "$job/input/setup-env"; fi
+    end_in_slurm "$1"
+    [ "$tombstone" ]
+}
+
+# collect ID RESULT DAYS: also clears out the jobs collected more than DAYS ago.
+collect() {
+    make_folder "$1"
+    ln -s nobody "$job/claim" 2>/dev/null || :
+    end_in_slurm "$1" # a doubled submission may still be queued
+    rm -rf "$job/input" "$job/venv" "$job/mounts" "$job"/.draft.*
+    [ -e "$job/result" ] || put result "$2"
+    find "$root" -mindepth 2 -maxdepth 2 -name result -mtime "+$3" | while IFS= read -r result; do
+        old=${result%/result}
+        [ ! -e "$old/slurm.log" ] || rm -rf "$old/work" "$old"/log.* "$old"/began.* "$old/slurm.log" || :
+    done
+}
+
+# log ID RANK OFFSET MOST: a line of start, size and whether the job is over, then the bytes.
+log() {
+    file=$root/$1/log.$2 start=$3 size=0 over=no
+    if [ -e "$root/$1/verdict" ] || [ -e "$root/$1/result" ]; then over=yes; fi
+    [ ! -e "$file" ] || size=$(($(wc -c <"$file")))
+    [ "$start" -ge 0 ] || start=$((size + start > 0 ? size + start : 0))
+    echo "$start $size $over"
+    [ "$start" -ge "$size" ] || tail -c "+$((start + 1))" "$file" | head -c "$4"
+}
+
+"$@"
