@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from reconciler.spec.base import Folded, Many, Model, folded, is_scalar
 from reconciler.spec.profiles import LaunchFields
 from reconciler.spec.resources import Resources
-from reconciler.spec.scalars import Count, Duration, PortNumber, count, range_ends, refusal, text_schema
+from reconciler.spec.scalars import MOST_MEMBERS, Count, Duration, PortNumber, count, range_ends, refusal, text_schema
 from reconciler.spec.texts import Env, Hostname, Login, Name, PrivateAddress, PrivateNetwork
 
 Blocks = int | Literal["auto"]
@@ -58,6 +58,8 @@ class Nodes(Model):
     def _in_order(self) -> Self:
         if self.max is not None and self.min > self.max:
             raise ValueError(f"the minimum, {self.min}, is above the maximum, {self.max}; put the lower bound first")
+        if self.target > MOST_MEMBERS:
+            raise ValueError(f"must be at most {MOST_MEMBERS}")
         if self.target < self.min or (self.max is not None and self.target > self.max):
             raise ValueError(f"`target` is {self.target}; it must be from `min` to `max`")
         return self

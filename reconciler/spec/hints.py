@@ -97,6 +97,9 @@ def _about_run(run: Run) -> Iterator[Finding]:
                 yield warning(("groups", index), "a group does not inherit the run's `resources`; give it its own")
         if run.setup:
             yield warning(("setup",), "has no effect, as in dstack; move it to `commands`", "deprecated")
+    for index, entry in enumerate(run.files):
+        if entry.path.startswith("../"):
+            yield warning(("files", index), "this lands above the working directory; say where with `LOCAL:PATH`")
     if run.home_dir is not None:
         yield warning(("home_dir",), "has no effect, as in dstack; remove it", "deprecated")
     for where, text in (*commands_of(run), *env_values(run.env)):

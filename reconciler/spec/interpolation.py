@@ -26,16 +26,18 @@ _MEMBER = re.compile(r"\s*groups\[(\d{1,6})\]\.(?:nodes|replicas)\[(\d{1,6})\]\.
 def parse(text: str) -> tuple[Part, ...]:
     """Literal text and references, in order. Raises ValueError, quoting nothing, if a reference is malformed."""
     parts: list[Part] = []
-    literal, position = "", 0
+    literal: list[str] = []
+    position = 0
     while opening := _OPENING.search(text, position):
-        literal += text[position : opening.start()]
+        literal.append(text[position : opening.start()])
         if opening[0] == "$${{":
-            literal, position = literal + "${{", opening.end()
+            literal.append("${{")
+            position = opening.end()
             continue
         reference, position = _reference(text, opening.end())
-        parts += [literal, reference]
-        literal = ""
-    return tuple(part for part in [*parts, literal + text[position:]] if part != "")
+        parts += ["".join(literal), reference]
+        literal = []
+    return tuple(part for part in [*parts, "".join(literal) + text[position:]] if part != "")
 
 
 def _reference(text: str, start: int) -> tuple[Reference | MemberAddress, int]:

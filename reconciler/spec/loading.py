@@ -1,14 +1,14 @@
 """The YAML files of a commit to what it asks for, or to everything that is wrong with it."""
 
 import posixpath
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from reconciler.errors import ReconcilerError
 from reconciler.spec import links, rules
-from reconciler.spec.base import Model, WrittenMapping, did_you_mean, folded, nearest, shown
+from reconciler.spec.base import Model, WrittenMapping, did_you_mean, shown
+from reconciler.spec.classifying import TYPES, claims_a_type, guessed, is_ours, type_of, why_skipped
 from reconciler.spec.credentials import check_credentials
 from reconciler.spec.desired import Blob, Desired, JobFile, Problem
 from reconciler.spec.documents import MODELS, UNSUPPORTED_TYPES, Document, Finding, Source, validate, warning
@@ -26,7 +26,6 @@ from reconciler.spec.volumes import Volume
 
 __all__ = ["Loaded", "document_paths", "load", "load_snapshot"]
 
-_TYPES = (*MODELS, *UNSUPPORTED_TYPES)
 # Names are unique within a kind.
 _KINDS = {"settings": "settings", "fleet": "fleet", "volume": "volume"} | dict.fromkeys(
     ("task", "service", "dev-environment"), "run"
@@ -73,37 +72,6 @@ def load(
     return Loaded(desired, problems, tuple(loader.skipped), settings)
 
 
-def _type(value: object) -> str:
-    kind = value.get("type") if isinstance(value, WrittenMapping) else None
-    return str(folded(kind)) if isinstance(kind, str) else ""
-
-
-def _claims_a_type(value: object) -> bool:
-    return isinstance(value, WrittenMapping) and "type" in value
-
-
-def _guessed(file: File, key: str) -> list[str]:
-    """The values of a key in a file that could not be read to its end. They keep one error from causing others."""
-    return [] if file.complete else re.findall(rf"""(?m)^[ \t{{"']*{key}\W+([\w-]+)""", file.text)
-
-
-def _is_ours(file: File) -> bool:
-    """Whether a file is meant to define something, even if a run also takes it as data."""
-    types = [_type(document.value) for document in file.documents] + list(_guessed(file, "type"))
-    return any(kind in _TYPES or nearest(kind, MODELS) for kind in types)
-
-
-def _why_skipped(file: File) -> str:
-    first = file.documents[0].value if file.documents else {}
-    if isinstance(first, list) and any(map(_claims_a_type, first)):
-        return "it is a list; write each item as a document, with `---` between them"
-    if isinstance(first, dict) and "profiles" in first:
-        return "profiles are read only from profiles.yml at the top of the folder"
-    if isinstance(first, dict) and (key := nearest("type", {key[:20].lower() for key in first})):
-        return f"it has no `type`; correct the spelling and letter case of {shown(key)}"
-    return "it has no `type`; add one such as `type: task`, or move the file out of this folder"
-
-
 def _with_profile(model: Any, fields: WrittenMapping, profile: Profile) -> Any:
     """A written field replaces the profile's whole. `retry: false` is written, though it is held as None."""
     names = (LaunchFields if isinstance(model, Fleet) else ProfileFields).model_fields.keys() & profile.model_fields_set
@@ -133,7 +101,7 @@ class _Loader:
         ours: list[File] = []
         others: list[File] = []
         for file in files:
-            (ours if _is_ours(file) else profiles if self._is_profiles(file) else others).append(file)
+            (ours if is_ours(file) else profiles if self._is_profiles(file) else others).append(file)
         sources = [source for file in ours for source in self._sources_in(file)]
         for source in sources:
             self._declare(source)
@@ -168,19 +136,19 @@ class _Loader:
 
     def _sources_in(self, file: File) -> Iterator[Source]:
         self.problems += file.problems
-        for name in _guessed(file, "name"):
+        for name in guessed(file, "name"):
             for names in (self.names["fleet"], self.names["run"], self.names["volume"]):
                 names.add(name)
         for value, line, faulty in file.documents:
-            if not _claims_a_type(value):
+            if not claims_a_type(value):
                 message = "this document has no `type`; add one, or remove the `---` above it"
                 self._fail(file.path, "missing-field", message, line)
                 continue
             source = Source(file.path, line, value, faulty)
-            if (kind := _type(value)) in UNSUPPORTED_TYPES:
+            if (kind := type_of(value)) in UNSUPPORTED_TYPES:
                 message = f"a {kind} is not supported, so this document is not applied; remove it"
                 self._report(source, [warning(("type",), message, "unsupported")])
-            elif kind in _TYPES:
+            elif kind in TYPES:
                 yield source
             else:
                 advice = did_you_mean(kind, MODELS, f"use one of {', '.join(MODELS)}")
@@ -188,7 +156,7 @@ class _Loader:
 
     def _declare(self, source: Source) -> None:
         """Notes what other documents may refer to, before any is checked."""
-        kind, name = _KINDS[_type(source.fields)], source.fields.get("name")
+        kind, name = _KINDS[type_of(source.fields)], source.fields.get("name")
         if kind == "settings":
             self.names[kind].add(f"{source.file}:{source.line}")
             plugins = source.fields.get("plugins")
@@ -229,7 +197,7 @@ class _Loader:
             )
 
     def _add(self, source: Source) -> None:
-        kind = _type(source.fields)
+        kind = type_of(source.fields)
         model, findings = validate(MODELS[kind], source.fields)
         for field in ("name", "renamed_from"):
             if isinstance(name := source.fields.get(field), str):
@@ -282,12 +250,12 @@ class _Loader:
         """A file that defines nothing we know is a run's data, a stray, or a broken document."""
         if file.path in self.tree.carried:
             self.skipped.append(file.path)
-        elif not file.complete or any(_claims_a_type(document.value) for document in file.documents):
+        elif not file.complete or any(claims_a_type(document.value) for document in file.documents):
             for source in self._sources_in(file):
                 self._add(source)
         else:
             self.skipped.append(file.path)
-            self.problems.append(Problem(file.path, 1, "warning", "skipped", f"skipped, as {_why_skipped(file)}"))
+            self.problems.append(Problem(file.path, 1, "warning", "skipped", f"skipped, as {why_skipped(file)}"))
 
     def _check_links(self) -> None:
         self.problems += links.check_dependencies(self.documents["run"])
@@ -296,7 +264,7 @@ class _Loader:
             self.problems += links.check_claims(self.documents[kind])
 
     def _check_presence(self, ours: list[File], need_settings: bool) -> None:
-        has_settings = self.names["settings"] or any("settings" in _guessed(file, "type") for file in ours)
+        has_settings = self.names["settings"] or any("settings" in guessed(file, "type") for file in ours)
         if not ours and not any(problem.severity == "error" for problem in self.problems):
             message = "there are no documents here; check the path, commit the files, or run `reconciler init`"
             self._fail(self.folder, "no-documents", message)

@@ -10,7 +10,16 @@ from reconciler.spec.base import Folded, Invalid, Many, Model, folded, listed
 from reconciler.spec.profiles import ProfileFields, ResourceReference, SpotPolicy, reference
 from reconciler.spec.ranges import Range
 from reconciler.spec.resources import Resources
-from reconciler.spec.scalars import CountRange, Limit, Percentage, PositiveCount, is_switch, refusal, switch
+from reconciler.spec.scalars import (
+    MOST_MEMBERS,
+    CountRange,
+    Limit,
+    Percentage,
+    PositiveCount,
+    is_switch,
+    refusal,
+    switch,
+)
 from reconciler.spec.serving import Header, Probe, RateLimit, Router, Scaling, ServedModel
 from reconciler.spec.texts import Env, GroupName, Image, JobPath, Name, Word, matching
 
@@ -55,6 +64,8 @@ def _shell_words(text: str) -> str:
 def _replicas(replicas: Range) -> Range:
     if replicas.max is None:
         raise ValueError("needs a maximum; write a count such as `2`")
+    if (replicas.min or 0) > MOST_MEMBERS:
+        raise ValueError(f"must be at most {MOST_MEMBERS}")
     return Range(replicas.min or 0, replicas.max)
 
 

@@ -173,8 +173,10 @@ COUNT_RANGE_SCHEMA = _range_schema("integer", "[0-9]+", "2", "2..8", "2..")
 SIZE_RANGE_SCHEMA = _range_schema("number", _SIZE, "24GB..", "16GB..64GB")
 SIZE_SCHEMA = {"anyOf": [_AMOUNT, text_schema(_SIZE, "16GB")]}
 
+# The planner does some work for each machine or job, so a slip of a few digits is stopped here.
+MOST_MEMBERS = 100_000
 Count = Annotated[int, Field(ge=0), BeforeValidator(count)]
-PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(count)]
+PositiveCount = Annotated[int, Field(ge=1, le=MOST_MEMBERS), BeforeValidator(count)]
 PortNumber = Annotated[int, Field(ge=1, le=65535), BeforeValidator(count)]
 Percentage = Annotated[int, Field(ge=0, le=100), BeforeValidator(count)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(lambda value: number(value))]

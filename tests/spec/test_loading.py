@@ -128,7 +128,7 @@ def test_every_rank_needs_its_volume():
     volumes = {f"{rank}.yml": VOLUME.replace("data", f"data-{rank}") for rank in (0, 1)}
     mounts = "volumes:\n- data-${{ dstack.node_rank }}:/data\n"
     assert load_files({**volumes, "a.yml": TASK + mounts + "nodes: 2"}).problems == ()
-    (problem,) = load_files({**volumes, "a.yml": TASK + mounts + "nodes: 1000000000"}).problems
+    (problem,) = load_files({**volumes, "a.yml": TASK + mounts + "nodes: 100000"}).problems
     assert "'data-2'" in problem.message
 
 
@@ -169,7 +169,7 @@ def test_files_are_relative_to_their_document_and_may_be_folders():
     [
         ("files: [trian.py]", "did you mean `train.py`?"),
         ("files: [src]", "relative to the YAML file"),
-        ("files: [../../src]", "outside the repository"),
+        ("files: [../../src:src]", "outside the repository"),
         ("repos: [nowhere]", "commit it"),
     ],
 )
