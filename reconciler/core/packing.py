@@ -7,7 +7,7 @@ by counting steps, so the same batch always gets the same machines.
 
 import heapq
 from collections.abc import Iterator, Sequence
-from math import inf
+from math import inf, sqrt
 from operator import mul
 
 from reconciler.core.packing_bins import EPSILON, Bin, Machine, Option, floor_prices, options_for, total_price
@@ -52,18 +52,26 @@ def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int |
 
 
 def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int) -> Iterator[list[Machine]]:
-    """While a packing has too many machines, a surcharge on each one steers the next towards larger ones."""
-    surcharge = 0.0
+    """A surcharge on every machine favours large ones. The rounds look for the least that keeps within `room`."""
+    surcharge, too_low, too_high = 0.0, 0.0, inf
     values = floor_prices(counts, options)
     round_steps = sum(len(option.sizes) for option in options)
-    for _ in range(max(2, min(_MOST_ROUNDS, _GREEDY_STEPS // round_steps))):
+    for _ in range(max(3, min(_MOST_ROUNDS, _GREEDY_STEPS // round_steps))):
         machines = _greedy(counts, options, values, surcharge)
         yield machines
         if len(machines) > room:
-            surcharge = 2 * surcharge + total_price(machines, bins) / room * (1 - room / len(machines)) / 2
-            values = floor_prices(counts, options, surcharge)
+            too_low = surcharge
+        elif surcharge and len(machines) < 0.9 * room:
+            too_high = surcharge
         else:
             values = _revalued(values, counts, machines, bins, surcharge)
+            continue
+        if too_high < inf:
+            surcharge = sqrt(too_low * too_high) or too_high / 6
+        else:
+            growth = min(4, 1.2 + 5 * (len(machines) / room - 1))  # gently, once it nearly fits
+            surcharge = growth * surcharge or total_price(machines, bins) / len(machines) / 4
+        values = floor_prices(counts, options, surcharge)
 
 
 def _revalued(
