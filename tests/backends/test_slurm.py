@@ -45,8 +45,8 @@ class Deployment:
         settings = Settings.model_validate({"name": self.name, "backends": {"slurm": slurm}})
         return create(BackendContext(settings, self.home, lambda: ""))
 
-    def submit(self, workload, payload=Payload()):
-        outcome = self.engine.submit(workload, payload)
+    def submit(self, workload, payload=None):
+        outcome = self.engine.submit(workload, payload or Payload())
         assert isinstance(outcome, Done), outcome
         return outcome.result
 
@@ -368,7 +368,8 @@ def test_an_image_goes_to_the_clusters_container_runtime(acme, tmp_path):
     login.install(
         "srun",
         f"""[ "$1" != --help ] || exec echo --container-image
-for word; do shift; case $word in --*container-*) echo "$word" ;; *) set -- "$@" "$word" ;; esac; done >{tmp_path}/options
+for word; do shift; case $word in --*container-*) echo "$word" ;; *) set -- "$@" "$word" ;; esac
+done >{tmp_path}/options
 exec {srun} "$@" """,
     )
     image = "--container-image=registry.test:5000#ml/base:1"

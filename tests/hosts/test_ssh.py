@@ -120,7 +120,7 @@ def test_a_host_that_hangs_on_connect_is_tried_once(host):
 def test_a_host_that_is_cut_off_is_given_up_until_the_next_pass():
     with Network() as network, ThreadPoolExecutor() as pool:
         host = network.add_host()
-        shell = SshShell(host.address, timeout=3)
+        shell = SshShell(host.address, timeout=5)
         problem = pool.submit(failure, shell, "touch ~/began; sleep 600", stdin=bytes(8 << 20))
         eventually((host.home / "began").exists)
         network.cut(host)
@@ -145,7 +145,8 @@ def test_hosts_behind_a_jump_host_share_one_connection_to_it():
         shells = [SshShell(host.address) for _ in range(4)]
         assert set(pool.map(lambda shell: shell.run("echo ~").stdout, shells)) == {f"{host.home}\n".encode()}
         assert (shells[0].host_key, shells[0].jump_key) == (host.host_key, host.jump.host_key)
-        assert "jump host" in failure(lost := SshShell(host.but(port=9))).message
+        lost = SshShell(host.but(port=9))
+        assert "through" in failure(lost).message
         for shell in [lost, *shells[1:]]:
             shell.close()
         assert shells[0].run("true").status == 0

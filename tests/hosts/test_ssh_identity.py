@@ -1,6 +1,5 @@
 """Who the host is, who we are, and what `~/.ssh` has to say about both."""
 
-import socket
 from contextlib import closing
 from dataclasses import replace
 
@@ -30,11 +29,6 @@ def host():
 def jump():
     with SshHost() as host:
         yield host
-
-
-@pytest.fixture(autouse=True)
-def no_name_lookups(monkeypatch):
-    monkeypatch.setattr(socket, "getfqdn", lambda: "localhost")
 
 
 def connect(address, deployment_key=None):

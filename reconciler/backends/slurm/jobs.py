@@ -149,4 +149,5 @@ def encode_label(label: JobLabel) -> str:
 
 def decode_label(text: str) -> JobLabel:
     values = {name: value for name, value in json.loads(text).items() if name in JobLabel.__dataclass_fields__}
-    return JobLabel(**values | {"gpus": tuple(values["gpus"]), "volumes": tuple(map(tuple, values["volumes"]))})
+    values.update(gpus=tuple(values["gpus"]), volumes=tuple(map(tuple, values["volumes"])))
+    return JobLabel(**values)

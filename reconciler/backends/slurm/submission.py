@@ -110,7 +110,7 @@ def _exports(env: Mapping[str, Text], payload: Payload) -> bytes:
 
 
 class _JobScript:
-    """Writes `job.sh`: the job's settings, and the functions `place`, `launch` and `run` that the fixed scripts call."""
+    """Writes `job.sh`: the job's settings, and the functions `place`, `launch` and `run` for the fixed scripts."""
 
     def __init__(self, workload: Workload, cluster: Cluster) -> None:
         self._workload, self._job, self._cluster = workload, workload.job, cluster
