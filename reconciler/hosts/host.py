@@ -55,11 +55,11 @@ class ShellHost:
     Without a `root`, jobs live under `~/.reconciler/<deployment>/<machine>`.
     """
 
-    def __init__(self, shell: Shell, deployment: str, root: str | None = None, tuning: Tuning = Tuning()) -> None:
+    def __init__(self, shell: Shell, deployment: str, root: str | None = None, tuning: Tuning | None = None) -> None:
         self._shell = shell
         self._deployment = deployment
         self._root = None if root is None else os.path.abspath(root)
-        self._tuning = tuning
+        self._tuning = tuning or Tuning()
 
     def survey(self, jobs: Collection[str], everything: bool = False) -> HostReport | Unreadable:
         probe = scripts.assemble("hardware") + scripts.command("probe_hardware", self._tuning.gpu_tool_timeout)

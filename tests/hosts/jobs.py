@@ -1,7 +1,9 @@
 """Builds jobs, and runs them on a host that cleans up after itself."""
 
+import io
 import os
 import signal
+import tarfile
 import uuid
 from pathlib import Path
 
@@ -14,7 +16,9 @@ from reconciler.hosts.bundle import Tuning
 from reconciler.hosts.host import ShellHost
 from reconciler.hosts.local import LocalShell
 from reconciler.hosts.protocol import Payload
-from tests.testbed.processes import eventually
+from tests.testbed.processes import eventually, run
+
+AWKWARD = 'it\'s a "b", $c `d` $(e) \\ * é'
 
 
 def job(script, *, env=None, gpus=(), host_port=None, **fields):
@@ -47,8 +51,8 @@ class Rig:
         self.root = root
         self.host = ShellHost(shell or LocalShell(), "acme", str(root), Tuning(**tuning))
 
-    def start(self, spec, payload=Payload()):
-        outcome = self.host.start(spec, payload)
+    def start(self, spec, payload=None):
+        outcome = self.host.start(spec, payload or Payload())
         assert isinstance(outcome, Done), outcome
         return outcome.result
 
@@ -66,11 +70,11 @@ class Rig:
     def ended(self, spec):
         return self.until(spec, lambda report: report.phase == "ended")
 
-    def run(self, spec, payload=Payload()):
+    def run(self, spec, payload=None):
         self.start(spec, payload)
         return self.ended(spec)
 
-    def output(self, spec, payload=Payload()):
+    def output(self, spec, payload=None):
         report = self.run(spec, payload)
         assert (report.ending, report.exit_code) == ("exited", 0), (report, self.log(spec))
         return self.log(spec)
@@ -124,3 +128,21 @@ def rigs(tmp_path, monkeypatch):
 @pytest.fixture
 def rig(rigs):
     return rigs()
+
+
+def checkout_of(**files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def files_holding(secret, folder):
+    return [path for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+def command_lines_holding(secret):
+    return [line for line in run("ps", "-Aww", "-o", "args=", errors="replace").splitlines() if secret in line]

@@ -13,6 +13,7 @@ from reconciler.hosts.host import ShellHost
 from reconciler.hosts.local import LocalShell
 from reconciler.hosts.protocol import Payload, ShellError
 from tests.hosts.jobs import is_alive, job, path_without
+from tests.testbed.gpus import install
 from tests.testbed.processes import eventually, require
 
 FOREVER = "echo up; sleep 600"
@@ -106,13 +107,11 @@ def test_a_job_can_be_interrupted_though_its_starter_ignored_interrupts(rigs):
     assert rig.ended(spec).exit_code == 130
 
 
-def test_a_job_that_ignores_the_interrupt_is_stopping_until_it_is_killed(rig):
-    spec = job(f"trap '' INT; {FOREVER}", limits=Limits(stop_grace=3))
+def test_a_job_that_ignores_the_interrupt_is_killed_after_its_grace(rig):
+    spec = job(f"trap '' INT; {FOREVER}", limits=Limits(stop_grace=1))
     rig.start(spec)
     rig.await_log(spec, "up")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(rig.host.stop, spec.label.id)
-        rig.until(spec, lambda report: report.phase != "running")
+    assert rig.host.stop(spec.label.id).result.phase in ("stopping", "ended")
     report = rig.ended(spec)
     assert (report.ending, report.exit_code) == ("stopped", 137)
     assert rig.log(spec) == "up\n"
@@ -156,6 +155,7 @@ def test_a_job_whose_every_process_died_is_lost_and_is_cleared_up_when_collected
     rig.kill(spec, "supervisor", "watcher", "job")
     assert (rig.report(spec).ending, rig.report(spec).exit_code) == ("lost", None)
     assert rig.host.collect(spec.label.id) == Done()
+    assert rig.report(spec).ending == "lost"
     eventually((rig.folder(spec) / "verdict").exists)
     assert rig.report(spec).ending == "lost"
     assert not (rig.folder(spec) / "spec/secret").exists()
@@ -322,6 +322,21 @@ def test_without_a_root_jobs_live_under_the_home_folder(rig, tmp_path):
     assert ShellHost(LocalShell(), "acme").survey([]).mark == "here"
     assert ShellHost(LocalShell(), "other").survey([]).mark is None
     assert len(list(tmp_path.glob("home/.reconciler/acme/*/mark"))) == 1
+
+
+@pytest.mark.parametrize(("file_system", "mark"), [("nfs", None), ("xfs", "first")])
+def test_clones_that_share_a_home_keep_apart_and_other_machines_may_be_renamed(
+    rig, tmp_path, monkeypatch, file_system, mark
+):
+    if mark and not LocalShell().run("cat /etc/machine-id").stdout.strip():
+        mark = None  # with no id, the name is all there is
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    host = ShellHost(LocalShell(), "acme")
+    install(tmp_path / "bin", "stat", f"echo {file_system}")
+    install(tmp_path / "bin", "uname", "echo one")
+    host.join("first")
+    install(tmp_path / "bin", "uname", "echo two")
+    assert host.survey([]).mark == mark
 
 
 def test_the_local_shell_gives_up_on_a_script_that_hangs():

@@ -76,16 +76,14 @@ wake_watcher() {
 
 stop() {
   open_job "$1"
-  put "$job/stop" "$(date +%s)" && put "$job/tombstone.$$" "1 tombstone" || exit
-  ln "$job/tombstone.$$" "$job/claim" 2>/dev/null
+  # An empty file will do, and even a full disk has room for one.
+  [ -e "$job/stop" ] || date +%s >"$job/stop" || [ -e "$job/stop" ] || exit
+  [ -e "$job/claim" ] || { echo "1 tombstone" >"$job/tombstone.$$" && ln "$job/tombstone.$$" "$job/claim" 2>/dev/null; }
   rm -f "$job/tombstone.$$"
   [ -e "$job/claim" ] || exit 1
   wake_watcher
   patience=40
-  while [ "$state" = supervised ] || [ "$state" = orphaned ] && [ $((patience -= 1)) -gt 0 ]; do
-    sleep 0.05
-    [ ! -s "$job/verdict" ] || break
-  done
+  while unfinished && [ ! -s "$job/verdict" ] && [ $((patience -= 1)) -gt 0 ]; do sleep 0.05; done
   report "$1"
 }
 
@@ -117,11 +115,10 @@ collect() {
   job=$root/jobs/$1
   if [ -e "$job/claim" ]; then
     examine
-    case $state in
-      supervised | orphaned) refuse "the job has not ended" ;;
-      rebooted | lost) start_watcher ;; # it clears up what the supervisor left
-    esac
+    ! unfinished || refuse "the job has not ended"
     [ -e "$job/collected" ] || put "$job/collected" 1 || exit
+    # It clears up what a dead supervisor left.
+    [ "$state" = ended ] || lives "$job/watcher" || start_watcher
   fi
   sweep </dev/null >/dev/null 2>&1 &
 }
@@ -143,7 +140,7 @@ open_shell() {
   job=$root/jobs/$1
   state=unclaimed
   [ ! -e "$job/claim" ] || examine
-  if [ ! -e "$job/running" ] || { [ "$state" != supervised ] && [ "$state" != orphaned ]; }; then
+  if [ ! -e "$job/running" ] || ! unfinished; then
     echo "The job is not running on this host." >&2 && exit 1
   fi
   mkdir -p "$job/sessions" && identify $$ && put "$job/sessions/$$" "$identity"

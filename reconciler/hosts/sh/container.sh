@@ -102,7 +102,10 @@ image_command() {
 }
 
 has_init() {
-  if [ "$engine" = docker ]; then have docker-init || [ -x /usr/libexec/docker/docker-init ]; else have catatonit; fi
+  case $engine in
+    docker) have docker-init || have /usr/libexec/docker/docker-init ;;
+    podman) have /usr/libexec/podman/catatonit ;;
+  esac
 }
 
 # shellcheck disable=SC2120

@@ -11,7 +11,11 @@ put_once() {
 
 one_line() { printf %s "$1" | tr '\n\r\t' '   ' | cut -c 1-600; }
 
-give_reason() { put_once "$job/reason" "$1 $(one_line "$2")"; }
+give_reason() {
+  set -- "$1 $(one_line "$2")"
+  rm -f "$job/reserve"
+  put_once "$job/reason" "$1"
+}
 
 fail() {
   printf 'reconciler: %s\n' "$2" >&2
@@ -23,14 +27,16 @@ fail() {
 conclude() {
   [ -e "$job/running" ] || set -- -
   if get "$job/reason"; then
-    put_once "$job/outcome" "${line%% *} $1 ${line#* }"
+    outcome="${line%% *} $1 ${line#* }"
   elif [ "$1" != - ]; then
-    put_once "$job/outcome" "exited $1"
+    outcome="exited $1"
   elif [ -e "$job/stop" ] && [ ! -e "$job/running" ]; then
-    put_once "$job/outcome" "stopped -"
+    outcome="stopped -"
   else
-    put_once "$job/outcome" "setup-failed - the job's set-up was cut short; see its log"
+    outcome="setup-failed - the job's set-up was cut short; see its log"
   fi
+  rm -f "$job/reserve"
+  put_once "$job/outcome" "$outcome"
 }
 
 kill_processes() {
@@ -58,7 +64,7 @@ remove_container() {
 
 clear_processes() {
   # The shell may die of the interrupt at once while its child is still saving a checkpoint.
-  while get "$job/deadline" && [ "$(date +%s)" -le "$line" ] && [ -n "$(job_pids)" ]; do sleep 0.2; done
+  while get "$job/deadline" && [ "$(date +%s)" -lt "$line" ] && [ -n "$(job_pids)" ]; do sleep 0.2; done
   stubborn=''
   tries=0
   while kill_processes "$stubborn"; do
@@ -82,10 +88,10 @@ finish() {
   unmount_disks
   drain_log
   rm -rf "$job/spec/secret" "$job/spec/shared/files" "$job/spec/shared/checkout.tgz" "$job/output" "$job/trouble"
-  get "$job/outcome" || line="lost - its result could not be written"
-  verdict=$line
+  rm -f "$job/reserve"
+  ! get "$job/outcome" || outcome=$line
   now=$(date +%s)
   put "$root/active" "$now"
   # On a full disk, the result matters more than the log.
-  until put "$job/verdict" "$now $verdict" || [ ! -d "$job" ]; do rm -f "$job"/log/* && sleep 1; done
+  until put "$job/verdict" "$now $outcome" || [ ! -d "$job" ]; do rm -f "$job"/log/* && sleep 1; done
 }

@@ -1,17 +1,17 @@
 # shellcheck shell=sh disable=SC2154
 # Shuts the machine down once it has had no job for the seconds in $root/idle-limit.
 
-# Succeeds if the machine has been idle long enough. A result not yet collected, or a first boot
-# not yet finished, holds it for two more hours.
+# Succeeds if the machine has been idle long enough. A result not yet collected holds it for two more hours,
+# and up to two hours of first-boot set-up do not count as idle.
 overdue() {
   now=$(date +%s) hold=0
-  [ ! -e /run/reconciler/booting ] || hold=7200
+  [ ! -e /run/reconciler/booting ] || [ $((now - armed)) -gt 7200 ] || since=$now
   for job in "$root"/jobs/*; do
     [ ! -e "$job/collected" ] || continue
     for upload in "$job"/upload.*; do ! identify "${upload##*.}" || since=$now; done
     [ -e "$job/claim" ] || continue
     examine
-    case $state in supervised | orphaned) since=$now ;; esac
+    ! unfinished || since=$now
     [ "$claimant" = tombstone ] || hold=7200
   done
   if get "$root/active" && [ "$line" -gt "$since" ]; then since=$line; fi
@@ -22,7 +22,7 @@ overdue() {
 count_down() {
   identify $$ && me=$identity && put "$root/timer" "$me" || exit
   exec >/dev/null 2>&1
-  since=$(date +%s)
+  armed=$(date +%s) since=$armed
   while get "$root/timer" && [ "$line" = "$me" ]; do
     if overdue && put "$root/deciding" "$me"; then
       overdue && put "$root/closing" "$boot" && closing=yes

@@ -15,7 +15,7 @@ container_runs() {
 }
 
 # Every process of the job inherits this, even one that leaves its session as torchrun's workers do.
-job_marker() { printf 'RECONCILER_JOB=%s.' "$(printf %s "$job" | cksum | tr ' ' .)"; }
+job_marker() { get "$job/claim"; printf 'RECONCILER_JOB=%s %s.' "${job##*/}" "$line"; }
 
 # Prints the job's process ids. A session's number may be reused once its leader is gone, so it counts
 # only while the leader lives or for a caller that has just seen it end ($saw_end).
@@ -39,7 +39,8 @@ examine() {
   get "$job/claim"
   claimant=${line#* }
   if [ -s "$job/verdict" ] || [ "$claimant" = tombstone ]; then return; fi
-  if alive "$claimant" || lives "$job/watcher"; then
+  # A watcher that only clears up after a collected job does not bring it back to life.
+  if alive "$claimant" || { [ ! -e "$job/collected" ] && lives "$job/watcher"; }; then
     state=supervised
   elif [ "${claimant#* * }" != "$claimant" ] && [ "${claimant##* }" != "$boot" ]; then
     state=rebooted
@@ -51,6 +52,8 @@ examine() {
   # It may have finished while we looked.
   [ ! -s "$job/verdict" ] || state=ended
 }
+
+unfinished() { [ "$state" = supervised ] || [ "$state" = orphaned ]; }
 
 # Runs a command for at most $1 seconds. Its output goes through a file, as a process stuck in
 # a driver cannot be killed and would hold a pipe open.

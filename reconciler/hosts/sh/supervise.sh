@@ -18,13 +18,16 @@ ln "$job/spec/limits" "$job/limits" 2>/dev/null
 # The idle timer announces itself and then looks for claims; we claim and then look for it. One sees the other.
 while lives "$root/deciding"; do sleep 0.05; done
 if get "$root/closing" && [ "$line" = "$boot" ]; then
-  put_once "$job/outcome" "never-started - the machine is shutting itself down"
+  give_reason never-started "the machine is shutting itself down"
+  conclude -
   finish
   exit
 fi
 exec >/dev/null 2>&1
 # A claim lost to a power cut would let the job run again.
 sync "$job/claim" "$job"
+# Room for the result, should the job fill the disk.
+dd if=/dev/zero of="$job/reserve" bs=65536 count=1
 
 signalled=''
 trap 'signalled=yes' TERM HUP
@@ -32,7 +35,6 @@ sh "$job/spec/keep_log.sh" "$job" "$log_limit" <"$job/output" &
 exec 4>"$job/output"
 ! identify $! || put "$job/logger" "$identity"
 sh "$job/spec/watch.sh" "$job" 4>&- &
-watcher=$!
 
 # The shell would add its own word on a killed job to the log, were the output redirected out here.
 # shellcheck disable=SC2016
@@ -44,5 +46,4 @@ conclude $code
 # shellcheck disable=SC2034
 saw_end=yes
 finish
-kill -USR1 $watcher
 ! lives "$job/watcher" || kill -USR1 "${identity%% *}"

@@ -20,14 +20,16 @@ interrupt() {
 }
 
 end_job() {
-  [ ! -e "$job/deadline" ] && [ ! -e "$job/outcome" ] || return 0
+  [ -z "$deadline" ] && [ ! -e "$job/outcome" ] || return 0
   give_reason "$1" "$2"
-  put "$job/deadline" $(($(date +%s) + grace))
+  # The clock counts whole seconds, so one more makes sure of the full grace.
+  deadline=$(($(date +%s) + grace + (grace > 0)))
+  put "$job/deadline" $deadline
   interrupt
 }
 
 kill_if_overdue() {
-  get "$job/deadline" && [ "$now" -gt "$line" ] || [ "$grace" = 0 ] && [ -e "$job/deadline" ] || return 0
+  [ -n "$deadline" ] && [ "$(date +%s)" -ge "$deadline" ] || return 0
   # A file system that is being resized must be left to finish.
   [ ! -e "$job/resizing" ] || ! lives "$job/group" || return 0
   if [ -e "$job/running" ] && find_container && bounded 30 with_host_env "$engine" kill "$container"; then return; fi
@@ -87,11 +89,11 @@ enforce_limits() {
 
 see_out() {
   if [ "${supervisor##* }" != "$boot" ]; then
-    put_once "$job/outcome" "interrupted - the machine was restarted"
+    outcome="interrupted - the machine was restarted"
   elif [ -e "$job/reason" ]; then
     conclude -
   else
-    put_once "$job/outcome" "lost - its supervisor died, so its exit code is unknown"
+    outcome="lost - its supervisor died, so its exit code is unknown"
   fi
   finish
 }
@@ -100,7 +102,8 @@ trap 'woken=yes' USR1
 trap 'signalled=yes' TERM HUP
 identify $$ && put "$job/watcher" "$identity"
 get "$job/claim" && supervisor=${line#* }
-longest=- grace=10 inactivity=- least=- window=- signalled='' probing=''
+get "$job/deadline"
+deadline=$line longest=- grace=10 inactivity=- least=- window=- signalled='' probing=''
 
 while [ -d "$job" ] && [ ! -s "$job/verdict" ]; do
   woken=''
