@@ -117,6 +117,7 @@ class RegionStock:
     zones: tuple[str, ...] = ()  # those we can launch in
     zones_by_type: Mapping[str, tuple[str, ...]] | None = None  # None: the catalog knows
     no_quota: frozenset[tuple[str, bool]] = frozenset()  # (`quota_family`, spot) whose limit is zero
+    message: str = ""  # why there are no zones, and what to do about it
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,99 @@
+"""Which image a machine boots."""
+
+from typing import NamedTuple
+
+from reconciler.backends.aws.api import Item, Region, where
+from reconciler.backends.aws.errors import ignoring, refusal
+from reconciler.core.model.machines import Offer
+from reconciler.spec.settings import AwsSettings
+
+# NVIDIA's open driver, which the default image has, starts at Turing.
+_TOO_OLD = {"K520", "K80", "M60", "V100"}
+_FRACTIONAL = ("g6f.", "gr6f.")
+
+
+class Source(NamedTuple):
+    reference: str  # an image id, or the path of an SSM parameter that holds one
+    owner: str = ""  # with `pattern`, finds it where the parameter is not published
+    pattern: str = ""
+
+
+class Image(NamedTuple):
+    id: str
+    root_device: str
+    min_disk: int
+    platform: str
+
+
+def _deep_learning(architecture: str, in_name: str) -> Source:
+    return Source(
+        f"/aws/service/deeplearning/ami/{architecture}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id",
+        "898082745236",
+        f"Deep Learning {in_name}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) *",
+    )
+
+
+def _ubuntu(architecture: str) -> Source:
+    return Source(
+        f"/aws/service/canonical/ubuntu/server/24.04/stable/current/{architecture}/hvm/ebs-gp3/ami-id",
+        "099720109477",
+        f"ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{architecture}-server-*",
+    )
+
+
+def image_source(offer: Offer, settings: AwsSettings) -> Source:
+    hardware = offer.hardware
+    arm = hardware.arch == "arm"
+    if arm:
+        chosen = settings.arm_image
+    else:
+        chosen = settings.image if hardware.gpu_count else settings.cpu_image or settings.image
+    if chosen:
+        return Source(chosen)
+    if not hardware.gpu_count:
+        return _ubuntu("arm64" if arm else "amd64")
+    other_vendor = hardware.gpu_vendor not in (None, "nvidia")
+    if other_vendor or hardware.gpu_name in _TOO_OLD or offer.instance_type.startswith(_FRACTIONAL):
+        raise refusal(
+            "invalid",
+            f"The default image has no driver for the {hardware.gpu_name} of {offer.instance_type}. "
+            f"Set backends.aws.{'arm_image' if arm else 'image'} to one that has.",
+        )
+    return _deep_learning("arm64", "ARM64 ") if arm else _deep_learning("x86_64", "")
+
+
+def find_image(region: Region, source: Source, arch: str) -> Image:
+    found = _candidates(region, source)
+    if not found:
+        raise refusal(
+            "invalid",
+            f"There is no image {source.reference} in {region.name}. An image id belongs to one region; "
+            "check backends.aws.image, cpu_image and arm_image.",
+        )
+    image = max(found, key=lambda each: each.get("CreationDate", ""))
+    if image["Architecture"] != (wanted := "arm64" if arch == "arm" else "x86_64"):
+        raise refusal("invalid", f"{image['ImageId']} is for {image['Architecture']}, and the machine is {wanted}.")
+    root = image.get("RootDeviceName", "")
+    disks = {each["DeviceName"]: each["Ebs"] for each in image.get("BlockDeviceMappings", ()) if "Ebs" in each}
+    if root not in disks:
+        raise refusal("invalid", f"{image['ImageId']} does not boot from EBS. Choose an image that does.")
+    return Image(image["ImageId"], root, disks[root].get("VolumeSize", 0), image.get("PlatformDetails", "Linux/UNIX"))
+
+
+def _candidates(region: Region, source: Source) -> list[Item]:
+    if not source.reference.startswith("/"):
+        return _by_id(region, source.reference)
+    with ignoring("ParameterNotFound"):
+        return _by_id(region, region.read("get_parameter", service="ssm", Name=source.reference)["Parameter"]["Value"])
+    if not source.owner:
+        return []
+    # Anyone may publish an image under any name.
+    filters = [where("name", source.pattern), where("state", "available")]
+    return region.read_all("describe_images", "Images", Owners=[source.owner], Filters=filters)
+
+
+def _by_id(region: Region, image_id: str) -> list[Item]:
+    # Not a filter, which would leave out an image that is deprecated and still boots.
+    with ignoring("InvalidAMIID.NotFound", "InvalidAMIID.Unavailable", "InvalidAMIID.Malformed"):
+        return region.read_all("describe_images", "Images", ImageIds=[image_id])
+    return []

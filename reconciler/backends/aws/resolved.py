@@ -1,0 +1,100 @@
+"""What `prepare` looks up, and the RunInstances call that follows from it and the request alone."""
+
+from dataclasses import dataclass
+
+from reconciler.backends.aws.api import Item
+from reconciler.backends.aws.errors import refusal
+from reconciler.backends.aws.tags import combine, tag_specifications
+from reconciler.backends.marks import machine_labels
+from reconciler.core.model.requests import LaunchRequest, Marks
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    """All text, as it is stored with the intent. A new field needs a default, for intents stored before it."""
+
+    image: str
+    root_device: str
+    disk: str
+    subnet: str
+    security_group: str
+    user_data: str
+    interfaces: str  # the type of each network card's, separated by commas
+    address: str  # automatic, elastic or private
+    market: str = ""
+    tenancy: str = ""
+    instance_profile: str = ""
+    placement_group: str = ""  # ours, by name
+    placement_group_id: str = ""  # a reservation's
+
+    @classmethod
+    def of(cls, request: LaunchRequest) -> "Resolved":
+        try:
+            return cls(**(request.resolved or {}))
+        except TypeError:
+            raise refusal("invalid", "This launch was not prepared for AWS by this version of reconciler.") from None
+
+
+def machine_name(marks: Marks) -> str:
+    return f"{marks.deployment}-{marks.fleet}-{marks.number}"
+
+
+def machine_tags(request: LaunchRequest) -> dict[str, str]:
+    return combine(machine_labels(request.marks), request.tags, machine_name(request.marks))
+
+
+def run_parameters(request: LaunchRequest, resolved: Resolved, primary_interface: str | None) -> Item:
+    tagged = ["instance", "volume", "network-interface", *(["spot-instances-request"] if request.offer.spot else [])]
+    root = {"VolumeSize": int(resolved.disk), "VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
+    placement = {
+        "AvailabilityZone": request.zone,
+        "Tenancy": resolved.tenancy,
+        "GroupName": resolved.placement_group,
+        "GroupId": resolved.placement_group_id,
+    }
+    params: Item = {
+        "ClientToken": request.marks.token,
+        "MinCount": 1,
+        "MaxCount": 1,
+        "ImageId": resolved.image,
+        "InstanceType": request.offer.instance_type,
+        "Placement": {key: value for key, value in placement.items() if value},
+        "NetworkInterfaces": _interfaces(resolved, primary_interface),
+        "BlockDeviceMappings": [{"DeviceName": resolved.root_device, "Ebs": root}],
+        "UserData": resolved.user_data,
+        "TagSpecifications": tag_specifications(machine_tags(request), *tagged),
+        # The second hop is for containers behind a bridge.
+        "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 2},
+        # So that a machine can end its own bill when no pass is running.
+        "InstanceInitiatedShutdownBehavior": "terminate",
+    }
+    if request.offer.spot:
+        options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        params["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
+    elif resolved.market:
+        params["InstanceMarketOptions"] = {"MarketType": resolved.market}
+    if request.reservation:
+        target = {"CapacityReservationId": request.reservation}
+        params["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
+    if profile := resolved.instance_profile:
+        params["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
+    return params
+
+
+def _interfaces(resolved: Resolved, primary: str | None) -> list[Item]:
+    interfaces: list[Item] = [
+        {
+            "NetworkCardIndex": card,
+            "DeviceIndex": 1 if card else 0,
+            "SubnetId": resolved.subnet,
+            "Groups": [resolved.security_group],
+            "DeleteOnTermination": True,
+            **({} if interface_type == "interface" else {"InterfaceType": interface_type}),
+        }
+        for card, interface_type in enumerate(resolved.interfaces.split(","))
+    ]
+    if primary:
+        interfaces[0] = {"NetworkCardIndex": 0, "DeviceIndex": 0, "NetworkInterfaceId": primary}
+    elif len(interfaces) == 1:
+        interfaces[0]["AssociatePublicIpAddress"] = resolved.address == "automatic"
+    return interfaces

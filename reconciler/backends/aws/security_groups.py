@@ -1,0 +1,121 @@
+"""The deployment's security group: SSH from `ssh_from`, anything between its machines, and nothing else."""
+
+import ipaddress
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from reconciler.backends.aws.api import Item, Region, where
+from reconciler.backends.aws.errors import Failure, ignoring, refusal
+from reconciler.backends.aws.tags import combine, owned_by, tag_specifications, tags_of
+from reconciler.backends.marks import DEPLOYMENT_LABEL
+from reconciler.core.model.outcomes import Unknown
+from reconciler.spec.settings import AwsSettings
+
+_NOT_YET = ("InvalidGroup.NotFound",)
+_PEER_KEYS = {
+    "IpRanges": "CidrIp",
+    "Ipv6Ranges": "CidrIpv6",
+    "UserIdGroupPairs": "GroupId",
+    "PrefixListIds": "PrefixListId",
+}
+
+
+class Rule(NamedTuple):
+    peer_kind: str
+    peer: str
+    protocol: str = "-1"
+    ports: tuple[int, int] | None = None
+
+    def permission(self) -> Item:
+        ports = {"FromPort": self.ports[0], "ToPort": self.ports[1]} if self.ports else {}
+        return {"IpProtocol": self.protocol, self.peer_kind: [{_PEER_KEYS[self.peer_kind]: self.peer}], **ports}
+
+
+def ensure_security_group(region: Region, vpc: str, deployment: str, settings: AwsSettings) -> str:
+    name = f"reconciler-{deployment}"
+    ssh = _ssh_rules(settings)
+    group = _find(region, vpc, name) or _create(region, vpc, name, deployment, settings)
+    if tags_of(group).get(DEPLOYMENT_LABEL) != deployment:
+        raise refusal("invalid", f"The security group {name} in {vpc} lacks our tags. Delete it, and we make our own.")
+    _converge(region, group, ssh)
+    return str(group["GroupId"])
+
+
+def converge_security_groups(region: Region, deployment: str, settings: AwsSettings) -> None:
+    for group in _ours(region, deployment):
+        _converge(region, group, _ssh_rules(settings))
+
+
+def delete_security_groups(region: Region, deployment: str) -> None:
+    for group in _ours(region, deployment):
+        with ignoring("InvalidGroup.NotFound"):
+            region.write("delete_security_group", GroupId=group["GroupId"])
+
+
+def _ours(region: Region, deployment: str) -> list[Item]:
+    groups = region.read_all("describe_security_groups", "SecurityGroups", Filters=[owned_by(deployment)])
+    return [group for group in groups if group["GroupName"] == f"reconciler-{deployment}"]
+
+
+def _find(region: Region, vpc: str, name: str) -> Item | None:
+    filters = [where("vpc-id", vpc), where("group-name", name)]
+    return next(iter(region.read_all("describe_security_groups", "SecurityGroups", Filters=filters)), None)
+
+
+def _create(region: Region, vpc: str, name: str, deployment: str, settings: AwsSettings) -> Item:
+    [tagging] = tag_specifications(combine({DEPLOYMENT_LABEL: deployment}, settings.tags or {}, name), "security-group")
+    with ignoring("InvalidGroup.Duplicate"):
+        reply = region.write(
+            "create_security_group",
+            GroupName=name,
+            VpcId=vpc,
+            Description="Kept by reconciler, which removes inbound rules added by hand",
+            TagSpecifications=[tagging],
+        )
+        return {"GroupId": reply["GroupId"], "Tags": tagging["Tags"]}
+    if group := _find(region, vpc, name):
+        return group
+    raise Failure(Unknown(f"The security group {name} was just made in {region.name} and is not listed yet."))
+
+
+def _converge(region: Region, group: Item, ssh: set[Rule]) -> None:
+    """A call for each rule, as one duplicate fails a whole batch. Adding comes first so that no one is locked out."""
+    itself = Rule("UserIdGroupPairs", group["GroupId"])
+    wanted, present = ssh | {itself}, _rules(group.get("IpPermissions", ()))
+
+    def change(operation: str, rule: Rule) -> None:
+        with ignoring("InvalidPermission.Duplicate", "InvalidPermission.NotFound"):
+            region.write(operation, _NOT_YET, GroupId=group["GroupId"], IpPermissions=[rule.permission()])
+
+    for rule in wanted - present:
+        change("authorize_security_group_ingress", rule)
+    for rule in present - wanted:
+        change("revoke_security_group_ingress", rule)
+    # EFA traffic is not IP, so the rule that lets everything out does not cover it.
+    if itself not in _rules(group.get("IpPermissionsEgress", ())):
+        change("authorize_security_group_egress", itself)
+
+
+def _ssh_rules(settings: AwsSettings) -> set[Rule]:
+    sources = ("0.0.0.0/0",) if settings.ssh_from is None else settings.ssh_from
+    try:
+        networks = [ipaddress.ip_network(source, strict=False) for source in sources]
+    except ValueError as error:
+        raise refusal("invalid", f"backends.aws.ssh_from: {error}.") from None
+    ports = (settings.ssh_port, settings.ssh_port)
+    return {Rule("IpRanges" if each.version == 4 else "Ipv6Ranges", str(each), "tcp", ports) for each in networks}
+
+
+def _rules(permissions: Iterable[Item]) -> set[Rule]:
+    return {
+        Rule(kind, peer[key], permission["IpProtocol"], _ports(permission))
+        for permission in permissions
+        for kind, key in _PEER_KEYS.items()
+        for peer in permission.get(kind, ())
+    }
+
+
+def _ports(permission: Item) -> tuple[int, int] | None:
+    if permission["IpProtocol"] == "-1" or "FromPort" not in permission:
+        return None
+    return permission["FromPort"], permission["ToPort"]

@@ -1,0 +1,94 @@
+"""What a region sells to this account. It changes seldom, so passes share it through a file."""
+
+import hashlib
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from reconciler.backends.aws.api import Region, where
+from reconciler.backends.aws.errors import Failure
+from reconciler.backends.aws.subnets import find_network
+from reconciler.core.model.reports import RegionStock
+from reconciler.spec.settings import AwsSettings
+
+CACHE_SECONDS = 1800
+
+# By `quota_family`, and whether spot. Some sources give P5 spot a quota of its own.
+QUOTA_CODES = {
+    ("Standard", False): ("L-1216C47A",),
+    ("Standard", True): ("L-34B43A08",),
+    ("G and VT", False): ("L-DB2E81BA",),
+    ("G and VT", True): ("L-3819A6DF",),
+    ("P", False): ("L-417A185B",),
+    ("P", True): ("L-7212CCBC", "L-C4BD4855"),
+    ("Inf", False): ("L-1945791B",),
+    ("Inf", True): ("L-B5D1601B",),
+    ("Trn", False): ("L-2C3B7624",),
+    ("Trn", True): ("L-6B0D517C",),
+    ("DL", False): ("L-6E869C2A",),
+    ("DL", True): ("L-85EED4F7",),
+}
+_JSON = TypeAdapter(RegionStock)
+
+
+def cached_stock(region: Region, settings: AwsSettings, account: str, home: Path) -> RegionStock:
+    network = hashlib.sha256(repr((settings.vpc, settings.subnets, settings.public_ips)).encode()).hexdigest()[:12]
+    path = home / "cache" / "aws" / f"{account}-{region.name}-{network}.json"
+    with suppress(OSError, ValidationError):
+        if abs(time.time() - path.stat().st_mtime) < CACHE_SECONDS:
+            return _JSON.validate_json(path.read_bytes())
+    stock = _fetch(region, settings)
+    # Whoever mends their network should not have to wait for a cache.
+    if stock.zones:
+        with suppress(OSError):
+            _save(path, _JSON.dump_json(stock))
+    return stock
+
+
+def _save(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    Path(file.name).replace(path)
+
+
+def _fetch(region: Region, settings: AwsSettings) -> RegionStock:
+    network = find_network(region, settings)
+    if not network.subnets:
+        return RegionStock(zones_by_type={}, message=network.problem)
+    zones = tuple(sorted(network.subnets))
+    with ThreadPoolExecutor(4) as pool:
+        offerings = pool.submit(_zones_by_type, region, zones)
+        spent = {quota: pool.submit(_is_zero, region, codes) for quota, codes in QUOTA_CODES.items()}
+    return RegionStock(zones, offerings.result(), frozenset(quota for quota, zero in spent.items() if zero.result()))
+
+
+def _zones_by_type(region: Region, zones: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    sold = defaultdict(set)
+    for offering in region.read_all(
+        "describe_instance_type_offerings",
+        "InstanceTypeOfferings",
+        LocationType="availability-zone",
+        Filters=[where("location", *zones)],
+        MaxResults=1000,
+    ):
+        sold[offering["InstanceType"]].add(offering["Location"])
+    return {instance_type: tuple(sorted(found)) for instance_type, found in sorted(sold.items())}
+
+
+def _is_zero(region: Region, codes: tuple[str, ...]) -> bool:
+    """Quotas are advice: one that cannot be read rules nothing out."""
+    limits = []
+    for code in codes:
+        try:
+            reply = region.read("get_service_quota", service="service-quotas", ServiceCode="ec2", QuotaCode=code)
+            limits.append(reply["Quota"].get("Value"))
+        except Failure as failure:
+            if failure.code != "NoSuchResourceException":
+                return False
+    return set(limits) == {0}
