@@ -24,7 +24,7 @@ def probe_files(job: JobSpec, payload: Payload) -> list[dict[str, str]]:
     if job.probes:
         return [_http(probe, address, port, payload) for probe in job.probes]
     settings = assignments(check="connects", interval=5, ready_after=1, until_ready=False)
-    return [{"settings": settings + assignments(address=address, port=port, published=is_published(job))}]
+    return [{"settings": settings + assignments(address=address, port=port, published=is_published(job) and job.port)}]
 
 
 def _http(probe: HttpProbe, address: str, port: int, payload: Payload) -> dict[str, str]:

@@ -11,7 +11,7 @@ PROGRAMS = {
     "watch.sh": (*_ENDING, "watch"),
     "run.sh": (*_ENDING, "place", "process", "container", "run"),
     "keep_log.sh": ("keep_log",),
-    "probe.sh": ("base", "probe"),
+    "probe.sh": ("base", "state", "probe"),
     "shared/inside.sh": ("place", "inside"),
 }
 

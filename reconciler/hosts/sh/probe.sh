@@ -6,8 +6,20 @@ cd "$job/spec/secret/probes/$2" || exit
 # shellcheck disable=SC1091
 . ./settings
 
-# An engine's proxy accepts for a published port that nobody listens on, and then hangs up.
+# Whether the container listens on its own port, $published. In an image with no `cat`, all we can do
+# is let its network settle, so that the proxy hangs up promptly.
+listens() {
+  container_runs || return 1
+  sockets=$(bounded 10 with_host_env "$engine" exec "$container" cat /proc/net/tcp /proc/net/tcp6)
+  case $sockets in
+    *local_address*) printf '%s\n' "$sockets" | grep -Eq ":$(printf %04X "$published") 0+:0000 0A " ;;
+    *) sleep 2 ;;
+  esac
+}
+
+# An engine's proxy accepts for a published port that nobody listens on, and hangs up only later.
 connects() {
+  if [ -n "$published" ] && [ -e "$flag" ]; then listens || return 1; fi
   if have python3; then
     python3 -I "$job/spec/probe.py" tcp "$address" "$port" "$published"
   elif have bash; then
