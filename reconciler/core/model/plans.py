@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from reconciler.core.model.machines import Offer
-from reconciler.core.model.records import Records
+from reconciler.core.model.records import Event, Records
 from reconciler.core.model.reports import EngineReport, RegionStock, ReservationReport, Unreadable
 from reconciler.core.model.requests import (
     AttachRequest,
@@ -25,15 +25,23 @@ class World:
     records: Records = Records()
     refreshed: bool = False  # False: nothing was contacted, and the records are taken at their word
     # By backend and region. A backend that could not be read at all is under the region `*`.
-    regions: Mapping[tuple[str, str], RegionStock | Unreadable] = field(default_factory=dict)
+    unreadable: Mapping[tuple[str, str], Unreadable] = field(default_factory=dict)
+    readable: frozenset[tuple[str, str]] = frozenset()
+    stock: Mapping[tuple[str, str], RegionStock | Unreadable] = field(default_factory=dict)  # read only when needed
     reservations: Mapping[tuple[str, str], ReservationReport | Unreadable] = field(default_factory=dict)
     engines: Mapping[str, EngineReport | Unreadable] = field(default_factory=dict)
     repo_commits: Mapping[tuple[str, str | None], str | Unreadable] = field(default_factory=dict)  # by URL and branch
     secrets: frozenset[str] | None = None  # the names that are set; None: not looked at
     local_host: str = ""  # this machine and its home folder
-    unsurveyed: frozenset[str] = frozenset()  # instances that this pass had no key to ask
+    hosts: Mapping[str, Unreadable | None] = field(default_factory=dict)  # the instances asked; None: it answered
     plugin_engines: frozenset[str] = frozenset()
     cannot_launch: str | None = None  # why no cloud machine may be launched from here
+
+    def can_read(self, backend: str, region: str) -> bool:
+        return not self.refreshed or (backend, region) in self.readable
+
+    def answered(self, instance_id: str) -> bool:
+        return self.hosts.get(instance_id, False) is None
 
 
 Kind = Literal[
@@ -123,4 +131,5 @@ class Plan:
     waiting: tuple[Waiting, ...] = ()
     notices: tuple[Notice, ...] = ()
     cost: Cost = Cost(0.0, 0.0)
+    events: tuple[Event, ...] = ()  # what the records say happened, such as a run ending
     records: Records = field(default=Records(), repr=False)  # the intent: stored before any action is carried out

@@ -28,6 +28,7 @@ class Instance:
     unreachable_since: float | None = None
     problem: str | None = None  # why it cannot be used just now
     draining: str | None = None  # why it takes no new work and goes once idle
+    doomed: bool = False  # destroyed by name, and drained for that
     end_reason: str | None = None
     ended_at: float | None = None
     surveyed: bool = False  # its job folders have been read
@@ -40,12 +41,14 @@ class Instance:
     doubted_at: float | None = None  # the last time a send ended without an answer
     cloud_id: str | None = None
     zone: str | None = None
+    reservation: str | None = None  # the one it was launched into, until the cloud says otherwise
     marks: Marks | None = None  # as the cloud has them
     seen_at: float | None = None  # in a listing
     shutting_down: bool = False  # the cloud has accepted its termination
-    idle_duration: float | None = None  # asked for by the runs it was launched for; None: it was launched for the fleet
+    for_run: bool = False  # launched for a run, rather than to fill the fleet
+    idle_duration: float | None = None  # what that run asked for
     idle_limit: float | None = None  # what its self-shutdown timer is set to
-    recovered: bool = False
+    recovered: bool = False  # found by its marks, and claimed by no fleet so far
 
     @property
     def name(self) -> str:
@@ -54,6 +57,11 @@ class Instance:
     @property
     def is_cloud(self) -> bool:
         return self.offer.backend not in (LOCAL, REMOTE)
+
+    @property
+    def has_login(self) -> bool:
+        """A cloud machine is not contacted until the cloud has vouched for its key."""
+        return self.address is not None and (not self.is_cloud or self.address.host_key is not None)
 
     @property
     def in_service(self) -> bool:
@@ -72,6 +80,7 @@ class Job:
     phase: Literal["assigned", "starting", "queued", "pulling", "running", "ended"] = "assigned"
     stop_reason: str | None = None  # set once it is to be stopped
     stop_sent: bool = False
+    start_error: str | None = None
     limits: Limits | None = None  # as last sent
     ready: bool = False
     outdated: bool = False  # engines: the workload has to be submitted again
@@ -94,6 +103,10 @@ class Job:
     def live(self) -> bool:
         return self.phase != "ended"
 
+    @property
+    def settled(self) -> bool:
+        return self.phase == "ended" and self.collected and self.counted
+
 
 RunPhase = Literal["waiting", "active", "done", "failed", "terminated", "unknown"]
 
@@ -115,6 +128,7 @@ class RunRecord:
     succeeded: bool = False  # the last submission that finished was done
     withdrawn: bool = False  # cut short by removal or `destroy`, so it starts again if it comes back
     rerun: bool = False
+    recovered: bool = False  # read back from what its jobs left behind
     exit_code: int | None = None
     reason: str = ""
     ended_at: float | None = None
@@ -137,12 +151,14 @@ class VolumeRecord:
     device: str = ""
     attachment: Literal["attaching", "attached", "detaching"] | None = None
     attached_to: str | None = None  # a machine's cloud id
-    holder: str | None = None  # the job it was attached for
+    holder: str | None = None  # the run it was attached for
     force_after: float | None = None  # the holder's own `stop_duration`
     detaching_since: float | None = None
     last_used_at: float | None = None
-    sent_at: float | None = None
-    seen_at: float | None = None
+    sent_at: float | None = None  # when its creation was last asked for, until that is confirmed
+    doubted: bool = False  # one such call got no answer
+    delete_sent: bool = False
+    end_reason: str | None = None
     problem: str | None = None
 
     @property
@@ -156,12 +172,13 @@ class FleetRecord:
     fields: Mapping[str, str] = field(default_factory=dict)  # a digest of each, to name what an edit changed
     target: int | None = None  # the `nodes.target` last read
     filling_to: int = 0  # that target, until it has been reached
-    failures: int = 0  # launches and machines lost in a row
+    refused: int = 0  # launches, since the last one that worked or the last pause
+    failures: int = 0  # in a row; sets the length of the pause
     boot_failures: int = 0
+    failed_at: float | None = None
     not_before: float | None = None
     last_error: str = ""
     autocreated: bool = False
-    cluster: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +196,7 @@ class Refusal:
     spot: bool | None = None
     fleet: str | None = None
     reservation: str | None = None
+    repeats: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +206,7 @@ class Deployment:
     serial: int = 0  # tokens made so far
     # Until every place has been looked at, a new state cannot tell a first run from a lost state.
     origin: Literal["undecided", "new", "recovered"] = "undecided"
+    unread: tuple[tuple[str, str], ...] = ()  # backends and regions that may hold what a lost state left
     repository: str | None = None
     applied_commit: str | None = None
     attempted_commit: str | None = None
@@ -195,9 +214,12 @@ class Deployment:
     last_good_pass: float | None = None
     accounts: Mapping[str, str] = field(default_factory=dict)  # by backend
     destroyed: tuple[str, ...] = ()  # targets that `destroy` ended; `*` is everything
+    cleaned_up: tuple[str, ...] = ()  # volumes deleted for being unused, and not made again until a run needs them
     refusals: tuple[Refusal, ...] = ()
-    # Backend and region of each place that may hold rules or placement groups of ours.
+    # Backend and region of each place that may hold network rules of ours,
     footprint: tuple[tuple[str, str], ...] = ()
+    # and of each that may also hold placement groups or addresses.
+    littered: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,156 @@
+"""A working copy of the records. Each of the core's entry points makes one, edits it and returns it frozen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from hashlib import sha256
+from itertools import count
+from typing import Any
+
+from reconciler.core.model.plans import Action, Notice, Waiting, World
+from reconciler.core.model.records import Event, FleetRecord, Instance, Job, Records, RunRecord, VolumeRecord
+from reconciler.spec.desired import Desired
+
+
+def free_numbers(taken: Iterable[int]) -> Iterator[int]:
+    used = set(taken)
+    return (number for number in count() if number not in used)
+
+
+class Draft:
+    def __init__(self, desired: Desired, records: Records, now: float) -> None:
+        self.desired = desired
+        self.now = now
+        self.deployment = records.deployment
+        self.fleets = dict(records.fleets)
+        self.instances = dict(records.instances)
+        self.runs = dict(records.runs)
+        self.volumes = dict(records.volumes)
+        self.jobs: dict[str, Job] = {}
+        self.events: list[Event] = []
+        # Signs that this state does, or does not, follow one that was lost.
+        self.found_marks = False
+        self.found_clean_host = False
+        self._jobs_by_instance: defaultdict[str | None, list[str]] = defaultdict(list)
+        self._jobs_by_run: defaultdict[str, list[str]] = defaultdict(list)
+        for job in records.jobs.values():
+            self.add_job(job)
+
+    def freeze(self) -> Records:
+        return Records(self.deployment, self.fleets, self.instances, self.runs, self.jobs, self.volumes)
+
+    def new_token(self) -> str:
+        """The time goes in so that a state restored from a backup does not spend a token twice."""
+        self.edit_deployment(serial=self.deployment.serial + 1)
+        seed = f"{self.deployment.name} {self.deployment.epoch} {self.deployment.serial} {self.now}"
+        return sha256(seed.encode()).hexdigest()[:32]
+
+    def note(self, kind: str, target: str, reason: str) -> None:
+        """Puts something that happened into the history."""
+        self.events.append(Event(self.now, self.desired.commit, kind, target, reason))
+
+    def leave_footprint(self, backend: str, region: str) -> None:
+        footprint, littered = self.deployment.footprint, self.deployment.littered
+        if (place := (backend, region)) not in littered or place not in footprint:
+            self.edit_deployment(
+                footprint=tuple(sorted({*footprint, place})), littered=tuple(sorted({*littered, place}))
+            )
+
+    def machines(self) -> list[Instance]:
+        """Every instance that has not been seen gone, in a stable order."""
+        present = (instance for instance in self.instances.values() if instance.phase != "terminated")
+        return sorted(present, key=lambda instance: (instance.fleet, instance.number, instance.id))
+
+    def machines_by_fleet(self) -> defaultdict[str, list[Instance]]:
+        grouped: defaultdict[str, list[Instance]] = defaultdict(list)
+        for instance in self.machines():
+            grouped[instance.fleet].append(instance)
+        return grouped
+
+    def add_job(self, job: Job) -> Job:
+        self.jobs[job.id] = job
+        self._jobs_by_instance[job.instance].append(job.id)
+        self._jobs_by_run[job.label.run].append(job.id)
+        return job
+
+    def jobs_on(self, instance: Instance) -> list[Job]:
+        return self._unsettled(self._jobs_by_instance.get(instance.id, ()))
+
+    def live_jobs_on(self, instance: Instance) -> list[Job]:
+        return [job for job in self.jobs_on(instance) if job.live]
+
+    def engine_jobs(self) -> list[Job]:
+        return self._unsettled(self._jobs_by_instance.get(None, ()))
+
+    def jobs_of(self, run: str) -> list[Job]:
+        return self._unsettled(self._jobs_by_run.get(run, ()))
+
+    def all_jobs_of(self, run: str) -> list[Job]:
+        return [job for job in map(self.jobs.get, self._jobs_by_run.get(run, ())) if job]
+
+    def _unsettled(self, ids: Iterable[str]) -> list[Job]:
+        jobs = (job for job in map(self.jobs.get, ids) if job and not job.settled)
+        return sorted(jobs, key=lambda job: (job.label.replica, job.label.rank, job.id))
+
+    # Each edit applies to the latest version of the record, so a caller's stale copy cannot undo another edit.
+
+    def edit_deployment(self, **changes: Any) -> None:
+        self.deployment = replace(self.deployment, **changes)
+
+    def edit_instance(self, instance: Instance, **changes: Any) -> Instance:
+        self.instances[instance.id] = _edited(self.instances[instance.id], changes)
+        return self.instances[instance.id]
+
+    def edit_job(self, job: Job, **changes: Any) -> Job:
+        self.jobs[job.id] = _edited(self.jobs[job.id], changes)
+        return self.jobs[job.id]
+
+    def edit_run(self, run: RunRecord, **changes: Any) -> RunRecord:
+        self.runs[run.name] = _edited(self.runs[run.name], changes)
+        return self.runs[run.name]
+
+    def edit_volume(self, volume: VolumeRecord, **changes: Any) -> VolumeRecord:
+        self.volumes[volume.name] = _edited(self.volumes[volume.name], changes)
+        return self.volumes[volume.name]
+
+    def edit_fleet(self, fleet: FleetRecord, **changes: Any) -> FleetRecord:
+        self.fleets[fleet.name] = _edited(self.fleets[fleet.name], changes)
+        return self.fleets[fleet.name]
+
+
+def _edited(record: Any, changes: dict[str, Any]) -> Any:
+    """The same object if nothing changes, which lets the state skip it at a glance."""
+    return (
+        record if all(getattr(record, name) == value for name, value in changes.items()) else replace(record, **changes)
+    )
+
+
+class PlanDraft(Draft):
+    """A draft that also gathers what the plan will say."""
+
+    def __init__(self, desired: Desired, world: World, now: float) -> None:
+        super().__init__(desired, world.records, now)
+        self.world = world
+        self.actions: list[Action] = []
+        self.waiting: dict[str, Waiting] = {}
+        self.notices: list[Notice] = []
+
+    def wait(self, target: str, code: str, message: str, stuck: bool = False) -> None:
+        """The first reason given for a target is the one shown."""
+        self.waiting.setdefault(target, Waiting(target, code, message, stuck))
+
+    def warn(self, target: str, code: str, message: str) -> None:
+        self.notices.append(Notice(target, code, message))
+
+    def fail(self, target: str, code: str, message: str) -> None:
+        self.notices.append(Notice(target, code, message, "error"))
+
+    def on_hold(self, target: str) -> Waiting | None:
+        """Why a resource is to be observed and otherwise left alone, if it is."""
+        if fields := self.desired.unsupported.get(target):
+            return Waiting(target, "unsupported", f"it uses {', '.join(fields)}, which is not supported", True)
+        kind, _, name = target.partition("/")
+        document = self.desired.fleets.get(name) if kind == "fleet" else self.desired.runs.get(name)
+        if kind != "volume" and document and document.suspend:
+            return Waiting(target, "suspended", "it has `suspend: true`", True)
+        return None

@@ -1,0 +1,1 @@
+"""Fleets and their machines: what joins, what is replaced and what goes."""

@@ -1,0 +1,188 @@
+"""The calls that bring machines in line with their records. A first try and a replay are the same call."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reconciler.core.clouds import cloud_settings
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fleets.endings import retire
+from reconciler.core.fleets.kinds import fleet_named, nodes_of
+from reconciler.core.fleets.release import idle_duration, self_shutdown_after
+from reconciler.core.model.plans import Action, Kind, Request
+from reconciler.core.model.records import Instance
+from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
+from reconciler.core.timing import MINUTE, moment, span
+
+
+def marks_of(instance: Instance, deployment: str) -> Marks:
+    token = instance.marks.token if instance.marks else instance.id
+    return Marks(deployment, token, instance.fleet, instance.number, instance.total_blocks, instance.offer.price)
+
+
+def machine_ref(instance: Instance, deployment: str) -> MachineRef:
+    return MachineRef(
+        instance.offer.region, instance.zone or "", instance.cloud_id or "", marks_of(instance, deployment)
+    )
+
+
+def machine_actions(draft: PlanDraft) -> Iterator[Action]:
+    for machines in draft.machines_by_fleet().values():
+        serving = 0
+        for instance in machines:
+            serving += instance.is_cloud and instance.in_service and not instance.draining
+            action = _cloud_action(draft, instance) if instance.is_cloud else _host_action(draft, instance)
+            yield from filter(None, (action, _arm(draft, instance, serving)))
+
+
+def _host_action(draft: PlanDraft, instance: Instance) -> Action | None:
+    target = f"instance/{instance.name}"
+    seen = draft.world.hosts.get(instance.id)
+    if seen and seen.cause != "unreachable":
+        draft.fail(target, seen.cause, seen.message)
+    elif instance.problem:
+        draft.warn(
+            target, "unreachable" if instance.unreachable_since is not None else "unusable-host", instance.problem
+        )
+    if instance.joined or instance.problem or instance.draining or draft.on_hold(f"fleet/{instance.fleet}"):
+        return None
+    reason = f"it is listed in fleet {instance.fleet}"
+    return Action(
+        "launch",
+        target,
+        reason,
+        instance.id,
+        host=instance.id,
+        request=instance.id,
+        fleet=instance.fleet,
+        offer=instance.offer,
+    )
+
+
+def _cloud_action(draft: PlanDraft, instance: Instance) -> Action | None:
+    target, offer = f"instance/{instance.name}", instance.offer
+    if not draft.world.can_read(offer.backend, offer.region):
+        draft.wait(
+            target, "backend-unreadable", f"{offer.backend} {offer.region} cannot be read, so it is left as it is"
+        )
+        return None
+    if instance.phase == "pending" and instance.request:
+        return _launch(draft, instance, instance.request)
+    if instance.phase == "terminating":
+        return _terminate(draft, instance)
+    if instance.phase == "provisioning":
+        draft.wait(target, "provisioning", instance.problem or "it is booting")
+    elif instance.problem:
+        draft.warn(target, "unreachable", f"{instance.problem}; it still costs ${offer.price:.2f} an hour")
+    marks = instance.marks
+    if marks and (marks.fleet, marks.number) != (instance.fleet, instance.number):
+        reason = f"the cloud still knows it as {marks.fleet}-{marks.number}"
+        return _call("relabel", instance, reason, machine_ref(instance, draft.deployment.name))
+    return None
+
+
+def _call(kind: Kind, instance: Instance, reason: str, request: Request) -> Action:
+    return Action(
+        kind,
+        f"instance/{instance.name}",
+        reason,
+        subject=instance.id,
+        backend=instance.offer.backend,
+        request=request,
+        fleet=instance.fleet,
+        offer=instance.offer,
+        zone=instance.zone,
+        reservation=instance.reservation,
+    )
+
+
+def _launch(draft: PlanDraft, instance: Instance, request: LaunchRequest) -> Action | None:
+    target, offer = f"instance/{instance.name}", instance.offer
+    if draft.on_hold(f"fleet/{instance.fleet}"):
+        return None
+    if not _could_have_asked(draft, instance, request):
+        retire(draft, instance, "the applied commit would not have asked for it")
+        draft.warn(target, "foreign-intent", "its stored launch is not one that this commit asks for, and is not sent")
+        return None
+    for refusal in draft.deployment.refusals:
+        here = (refusal.backend, refusal.region) == (offer.backend, offer.region)
+        if refusal.kind == "throttled" and here and refusal.until > draft.now:
+            draft.wait(target, "throttled", f"{refusal.message}; the next try is after {moment(refusal.until)}")
+            return None
+    reason = _why_launched(draft, instance)
+    if request.resolved is not None:
+        # Stored before the call: from here on the machine may exist.
+        doubted_at = instance.doubted_at if instance.sent_at is None else instance.sent_at
+        draft.edit_instance(instance, sent_at=draft.now, doubted_at=doubted_at)
+        if doubted_at is not None:
+            reason += "; an earlier try got no answer, so the same request is sent again"
+    return _call("launch", instance, reason, request)
+
+
+def _could_have_asked(draft: PlanDraft, instance: Instance, request: LaunchRequest) -> bool:
+    """The fleet has vetted the instance's offer by now; the request must be for that same machine."""
+    cloud = cloud_settings(draft.desired.settings).get(request.offer.backend)
+    offer = instance.offer
+    return (
+        cloud is not None
+        and (cloud.regions is None or request.offer.region in cloud.regions)
+        and request.offer == offer._replace(hardware=offer.hardware._replace(disk=None))
+        and request.reservation == instance.reservation
+        and (request.marks.deployment, request.marks.token) == (draft.desired.settings.name, instance.id)
+    )
+
+
+def _why_launched(draft: PlanDraft, instance: Instance) -> str:
+    runs = sorted({job.label.run for job in draft.live_jobs_on(instance)})
+    if not instance.for_run or not runs:
+        return f"fleet {instance.fleet} has too few nodes"
+    return f"for {', '.join(runs[:3])}" + (f" and {len(runs) - 3} more" if len(runs) > 3 else "")
+
+
+def _terminate(draft: PlanDraft, instance: Instance) -> Action | None:
+    target, reason = f"instance/{instance.name}", instance.end_reason or ""
+    if instance.cloud_id is None:
+        draft.wait(
+            target, "terminating", f"{reason}; its launch got no answer, so it is watched for in case it appears"
+        )
+    elif instance.shutting_down:
+        draft.wait(target, "terminating", f"{reason}; the cloud is shutting it down")
+    else:
+        action = _call("terminate", instance, reason, machine_ref(instance, draft.deployment.name))
+        return replace(action, replaces=instance.fleet in draft.desired.fleets and "no longer meets" in reason)
+    return None
+
+
+def _arm(draft: PlanDraft, instance: Instance, position: int) -> Action | None:
+    """Sets the self-shutdown timer of every machine but the first `nodes.min` of its fleet."""
+    if (
+        not instance.is_cloud
+        or instance.phase != "ready"
+        or instance.recovered
+        or not draft.world.answered(instance.id)
+    ):
+        return None
+    fleet = fleet_named(draft.desired, instance.fleet)
+    limit: float | None = MINUTE
+    if draft.on_hold(f"fleet/{instance.fleet}"):
+        limit = None
+    elif fleet and not instance.draining:
+        idle = idle_duration(fleet, instance.for_run, instance.idle_duration)
+        expects_work = any(job.phase == "assigned" for job in draft.jobs_on(instance))
+        limit = self_shutdown_after(fleet, idle, expects_work) if position > nodes_of(fleet).min else None
+    if limit == instance.idle_limit:
+        return None
+    reason = "it is to stay up when idle" if limit is None else f"it is to shut itself down after {span(limit)} idle"
+    return Action("arm", f"instance/{instance.name}", reason, instance.id, host=instance.id, request=limit)
+
+
+def clean_up_actions(draft: PlanDraft) -> Iterator[Action]:
+    """Clears a region once our last machine there is gone, and removes its network rules after a full `destroy`."""
+    occupied = {(instance.offer.backend, instance.offer.region) for instance in draft.machines()}
+    everything = "*" in draft.deployment.destroyed and not any(instance.is_cloud for instance in draft.machines())
+    for place in draft.deployment.footprint if everything else draft.deployment.littered:
+        if (everything or place not in occupied) and draft.world.can_read(*place):
+            backend, region = place
+            reason = (
+                f"nothing of ours is to stay in {region}" if everything else f"our last machine in {region} is gone"
+            )
+            yield Action("clean-up", f"backend/{backend}", reason, region, backend, request=everything)

@@ -1,0 +1,130 @@
+"""Follows edits to fleet documents: in place where that is possible, and otherwise by draining machines."""
+
+from dataclasses import replace
+
+from reconciler.core.blocks import total_blocks
+from reconciler.core.clouds import cloud_settings
+from reconciler.core.draft import Draft, PlanDraft, free_numbers
+from reconciler.core.fingerprints import canonical, changed_fields, digest, field_digests
+from reconciler.core.fleets.kinds import fleet_named, kind_of, nodes_of
+from reconciler.core.matching import failures
+from reconciler.core.model.plans import Action
+from reconciler.core.model.records import FleetRecord, Instance
+from reconciler.core.requirements import Requirement, fleet_requirement
+from reconciler.spec.fleets import Fleet
+
+
+def rename_fleets(draft: Draft) -> list[Action]:
+    """Hands a fleet's machines to the fleet that says it was `renamed_from` it."""
+    actions = []
+    for name, fleet in sorted(draft.desired.fleets.items()):
+        old = fleet.renamed_from
+        if old is None or old in draft.desired.fleets:
+            continue
+        machines = draft.machines_by_fleet()
+        if old not in draft.fleets and not machines[old]:
+            continue
+        if record := draft.fleets.pop(old, None):
+            draft.fleets.setdefault(name, replace(record, name=name))
+        taken = {instance.number for instance in machines[name]}
+        spare = free_numbers(taken | {instance.number for instance in machines[old]})
+        for instance in machines[old]:
+            draft.edit_instance(
+                instance, fleet=name, number=next(spare) if instance.number in taken else instance.number
+            )
+        for job in list(draft.jobs.values()):
+            if job.label.fleet == old and job.live:
+                draft.edit_job(job, label=replace(job.label, fleet=name))
+        actions.append(Action("rename", f"fleet/{name}", f"it keeps the machines of {old}"))
+    return actions
+
+
+def follow_fleet_edits(draft: PlanDraft) -> None:
+    machines = draft.machines_by_fleet()
+    for name in sorted(draft.desired.fleets.keys() | draft.fleets.keys() | machines.keys()):
+        fleet = fleet_named(draft.desired, name)
+        cloud_machines = [instance for instance in machines[name] if instance.is_cloud and instance.in_service]
+        if fleet is None:
+            _follow_removal(draft, name, cloud_machines)
+        elif hold := draft.on_hold(f"fleet/{name}"):
+            draft.wait(*hold)
+        else:
+            outdated = _mark_outdated(draft, fleet, cloud_machines)
+            record_fleet(draft, fleet, outdated)
+
+
+def _follow_removal(draft: PlanDraft, name: str, machines: list[Instance]) -> None:
+    if draft.fleets.pop(name, None):
+        draft.actions.append(
+            Action("remove", f"fleet/{name}", "it is no longer wanted; its machines go as they fall idle")
+        )
+    for instance in machines:
+        if instance.recovered:
+            message = (
+                f"it costs ${instance.offer.price:.2f} an hour and no fleet claims it; "
+                f"`reconciler destroy instance/{instance.name}` ends it"
+            )
+            draft.warn(f"instance/{instance.name}", "orphan", message)
+        else:
+            draft.edit_instance(instance, draining="its fleet is no longer wanted")
+
+
+def record_fleet(draft: PlanDraft, fleet: Fleet, outdated: bool = False) -> None:
+    target = f"fleet/{fleet.name}"
+    fields = field_digests(fleet)
+    if kind_of(fleet, draft.world.plugin_engines) == "cloud":
+        clouds = cloud_settings(draft.desired.settings)
+        fields["backend settings"] = digest({name: canonical(cloud) for name, cloud in clouds.items()}, 8)
+    record = draft.fleets.get(fleet.name)
+    wanted = nodes_of(fleet).target
+    if record is None:
+        autocreated = fleet.name not in draft.desired.fleets
+        draft.fleets[fleet.name] = FleetRecord(fleet.name, fields, wanted, wanted, autocreated=autocreated)
+        draft.actions.append(Action("create", target, "no other fleet suits its run" if autocreated else "it is new"))
+    elif changed := changed_fields(record.fields, fields):
+        # An edit may be the cure, so it also clears the back-off and the breaker.
+        filling_to = record.filling_to if wanted == record.target else wanted
+        draft.fleets[fleet.name] = FleetRecord(fleet.name, fields, wanted, filling_to, autocreated=record.autocreated)
+        how = "machines are replaced as they fall idle" if outdated else "in place"
+        if not record.autocreated:
+            draft.actions.append(Action("update", target, f"{', '.join(changed)} changed; {how}", replaces=outdated))
+
+
+def _mark_outdated(draft: PlanDraft, fleet: Fleet, machines: list[Instance]) -> bool:
+    """Drains the machines that the fleet no longer describes, then those past its maximum. True if any is outdated."""
+    requirement = fleet_requirement(fleet)
+    is_cloud = kind_of(fleet, draft.world.plugin_engines) == "cloud"
+    reasons = {
+        instance.id: outdated_reason(instance, fleet, requirement) if is_cloud else "its fleet is not a cloud fleet now"
+        for instance in machines
+    }
+    outdated = any(reasons.values())
+    reasons |= {instance.id: "it was destroyed" for instance in machines if instance.doomed}
+    if (most := nodes_of(fleet).max) is not None:
+        current = [instance for instance in machines if not reasons[instance.id]]
+        current.sort(
+            key=lambda instance: (not draft.live_jobs_on(instance), instance.phase != "ready", instance.number)
+        )
+        reasons |= {instance.id: f"nodes.max is {most}" for instance in current[most:]}
+    for instance in machines:
+        draft.edit_instance(instance, draining=reasons[instance.id], recovered=False)
+    return outdated
+
+
+def outdated_reason(instance: Instance, fleet: Fleet, requirement: Requirement) -> str | None:
+    offer = instance.offer
+    if offer.hardware.cpus == 0:
+        return None  # recovered, of a type that the catalog lacks, and not probed yet
+    unmet = [name for name in failures(offer, requirement) if name != "reservation"]
+    if total_blocks(offer.hardware, fleet.blocks) != instance.total_blocks:
+        unmet.append("blocks")
+    if fleet.reservation and not same_reservation(instance.reservation, fleet.reservation):
+        unmet.append("reservation")
+    if requirement.multinode and instance.request and not instance.request.cluster:
+        unmet.append("placement")
+    return f"it no longer meets its fleet's {', '.join(unmet)}" if unmet else None
+
+
+def same_reservation(one: str | None, other: str) -> bool:
+    """GCP names a shared reservation with its project, and reports it without."""
+    return one is not None and one.rpartition("/")[2] == other.rpartition("/")[2]

@@ -1,0 +1,128 @@
+"""Lets go of machines: the broken, the drained and the idle."""
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fleets.endings import count_failure, retire
+from reconciler.core.fleets.hosts import key_of, listed_hosts
+from reconciler.core.fleets.kinds import fleet_named, nodes_of
+from reconciler.core.model.plans import Action
+from reconciler.core.model.records import Instance
+from reconciler.core.runs.jobs import cancel_unsent
+from reconciler.core.timing import FLEET_IDLE, MINUTE, RUN_IDLE, UNREACHABLE_LIMIT, finite, span
+from reconciler.spec.fleets import Fleet
+
+
+def idle_duration(fleet: Fleet, for_run: bool, asked_by_run: float | None) -> float | None:
+    """None is never."""
+    written = [duration for duration in (fleet.idle_duration, asked_by_run) if duration is not None]
+    return finite(min(written, default=RUN_IDLE if for_run else FLEET_IDLE))
+
+
+def self_shutdown_after(fleet: Fleet, idle: float | None, expects_work: bool) -> float | None:
+    """A machine that is booting, or whose job waits for other machines, gets the time that may take."""
+    return None if idle is None else max(idle, MINUTE) + (fleet.boot_timeout if expects_work else 0)
+
+
+def _changeable(draft: PlanDraft, instance: Instance) -> bool:
+    readable = not instance.is_cloud or draft.world.can_read(instance.offer.backend, instance.offer.region)
+    return instance.in_service and readable and not draft.on_hold(f"fleet/{instance.fleet}")
+
+
+def is_vacant(draft: PlanDraft, instance: Instance) -> bool:
+    """Nothing runs on it, and no result is left to fetch from it."""
+    if instance.is_cloud and instance.request is None and not instance.surveyed:
+        return False  # found by its marks: it may be running anything
+    out_of_reach = instance.unreachable_since is not None
+    return not any(job.live or not (job.collected or out_of_reach) for job in draft.jobs_on(instance))
+
+
+def release_broken(draft: PlanDraft) -> None:
+    """Also frees the jobs that wait to start on a machine which no longer takes work."""
+    for instance in draft.machines():
+        if instance.draining or (instance.phase == "ready" and instance.problem):
+            for job in draft.live_jobs_on(instance):
+                cancel_unsent(draft, job)
+        if instance.is_cloud and _changeable(draft, instance) and (fault := _fault(draft, instance)):
+            count_failure(draft, instance, fault, boot=True)
+            retire(draft, instance, f"it {fault}")
+
+
+def _fault(draft: PlanDraft, instance: Instance) -> str | None:
+    if not draft.world.refreshed:
+        return None
+    detail = f": {instance.problem}" if instance.problem else ""
+    was_asked = instance.id in draft.world.hosts
+    if instance.phase == "provisioning" and instance.request and (was_asked or not instance.has_login):
+        fleet = fleet_named(draft.desired, instance.fleet)
+        if fleet and draft.now - (instance.sent_at or instance.created_at) > fleet.boot_timeout:
+            return f"was not usable within {span(fleet.boot_timeout)}{detail}"
+    # A job that may be alive is never ended just because we cannot see it.
+    wanted = any(job.phase != "assigned" and not job.stop_reason for job in draft.live_jobs_on(instance))
+    since = instance.unreachable_since
+    if was_asked and instance.phase == "ready" and since is not None and not wanted:
+        return (
+            f"was out of reach for {span(UNREACHABLE_LIMIT)}{detail}" if draft.now - since > UNREACHABLE_LIMIT else None
+        )
+    return None
+
+
+def release_drained(draft: PlanDraft) -> None:
+    hosts = listed_hosts(draft.desired)
+    for instance in draft.machines():
+        if not instance.draining or not _changeable(draft, instance):
+            continue
+        target = f"instance/{instance.name}"
+        if key_of(instance) in hosts:
+            continue
+        if is_vacant(draft, instance):
+            if retire(draft, instance, instance.draining).phase == "terminated":
+                draft.actions.append(_forget(instance, instance.draining))
+            continue
+        runs = ", ".join(sorted({job.label.run for job in draft.jobs_on(instance)})) or "whatever it runs"
+        draft.wait(target, "draining", f"{instance.draining}; it goes after {runs}")
+        before = draft.world.records.instances.get(instance.id)
+        if before and not before.draining:
+            draft.actions.append(Action("drain", target, f"{instance.draining}; it takes no new work"))
+
+
+def _forget(instance: Instance, reason: str) -> Action:
+    target = f"instance/{instance.name}"
+    if instance.is_cloud:
+        return Action("cancel", target, f"{reason}; it had not been launched")
+    return Action(
+        "terminate", target, f"{reason}; the host is left as it is", fleet=instance.fleet, offer=instance.offer
+    )
+
+
+def release_unneeded(draft: PlanDraft) -> None:
+    """Drops launches that were planned for a run, and not sent, once the run no longer waits on them."""
+    for instance in draft.machines():
+        unsent = instance.phase == "pending" and instance.sent_at is None and instance.doubted_at is None
+        if unsent and instance.for_run and not draft.live_jobs_on(instance):
+            retire(draft, instance, "no run needs it")
+
+
+def release_idle(draft: PlanDraft) -> None:
+    """Comes after placement, so that a waiting job can still claim an idle machine."""
+    for name, machines in draft.machines_by_fleet().items():
+        if (fleet := fleet_named(draft.desired, name)) is None:
+            continue
+        serving = [one for one in machines if one.is_cloud and one.in_service and not one.draining]
+        spare = len(serving) - max(nodes_of(fleet).min, draft.fleets[name].filling_to if name in draft.fleets else 0)
+        for instance in reversed(serving):
+            limit = idle_duration(fleet, instance.for_run, instance.idle_duration)
+            if spare <= 0 or limit is None or instance.idle_since is None or instance.phase != "ready":
+                continue
+            if draft.now - instance.idle_since >= limit and _changeable(draft, instance) and is_vacant(draft, instance):
+                retire(draft, instance, f"it has been idle for its idle_duration of {span(limit)}")
+                spare -= 1
+
+
+def release_empty_fleets(draft: PlanDraft) -> None:
+    """An autocreated fleet goes with its last machine, unless its run still needs the back-off that it holds."""
+    machines = draft.machines_by_fleet()
+    for name, record in sorted(draft.fleets.items()):
+        if record.autocreated and name not in draft.desired.fleets and not machines[name]:
+            run = draft.runs.get(name.partition("-")[2])
+            if run is None or not run.live:
+                del draft.fleets[name]
+                draft.actions.append(Action("remove", f"fleet/{name}", "it was autocreated and is empty"))

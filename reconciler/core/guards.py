@@ -1,0 +1,145 @@
+"""Reasons to refuse a commit or a saved plan. Each guard gives its reason, or None, and has an override of its own.
+
+The budget is not here: it holds back single launches, during placement.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from reconciler.core.clouds import cloud_settings
+from reconciler.core.model.plans import Plan
+from reconciler.core.model.records import Deployment, Records
+from reconciler.spec.desired import Desired
+from reconciler.spec.settings import Budget
+
+PRUNE_TRAILER = "Reconciler-Allow"
+MASS = 3
+
+_DESTRUCTIVE = ("terminate", "stop", "drain", "delete-volume")
+_CENT = 0.005
+
+
+def mass_removal(desired: Desired, before: Records, plan: Plan) -> str | None:
+    """Machines that an edit replaces, and those that idle out, are not being removed."""
+    machines = [
+        one for one in before.instances.values() if one.in_service and not one.draining and (one.is_cloud or one.joined)
+    ]
+    reasons = (plan.records.instances[one.id].draining or "" for one in machines if one.id in plan.records.instances)
+    removed_machines = sum(reason.endswith("no longer wanted") or reason.startswith("nodes.max") for reason in reasons)
+    runs = {job.label.run for job in before.jobs.values() if job.live and not job.stop_reason}
+    for removed, live, what in (
+        (removed_machines, len(machines), "machines"),
+        (len(runs - desired.runs.keys()), len(runs), "runs"),
+    ):
+        if removed >= MASS and 2 * removed > live:
+            return (
+                f"this commit would end {removed} of the {live} live {what}; if that is meant, pass --allow-prune "
+                f"or add a commit with the trailer `{PRUNE_TRAILER}: prune`"
+            )
+    return None
+
+
+def old_commit(commit: str, applied: str | None, is_ancestor_of_applied: bool | None) -> str | None:
+    if applied and commit != applied and is_ancestor_of_applied:
+        return f"{commit[:8]} is older than the applied commit {applied[:8]}; pass --allow-rollback to go back to it"
+    return None
+
+
+def stranded(desired: Desired, records: Records) -> str | None:
+    """What the settings no longer cover could be neither seen nor ended, so this guard has no override."""
+    clouds = cloud_settings(desired.settings)
+    held = [
+        (one.offer.backend, one.offer.region, f"instance/{one.name}")
+        for one in records.instances.values()
+        if one.is_cloud and one.phase != "terminated"
+    ]
+    held += [
+        (one.backend, one.request.region, f"volume/{one.name}")
+        for one in records.volumes.values()
+        if one.request.region and not one.external and one.request.cloud_id
+    ]
+    for backend, region, target in sorted(held):
+        cloud = clouds.get(backend)
+        if cloud is None or (cloud.regions is not None and region not in cloud.regions):
+            return f"the settings no longer cover {backend} {region}, which holds {target}; keep it until that is gone"
+    return None
+
+
+def other_repository(deployment: Deployment, repository: str | None) -> str | None:
+    if deployment.repository and repository and repository != deployment.repository:
+        return f"this state serves {deployment.repository}, not {repository}; pass --adopt to change that"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What somebody agreed to."""
+
+    deployment: str
+    commit: str
+    applied_commit: str | None
+    destroys: tuple[tuple[str, str, str], ...]  # kind, target, and the record it concerns
+    launches: tuple[tuple[str, int], ...]  # by fleet
+    cost_limit: float
+
+
+def _destroyed_by(plan: Plan) -> set[tuple[str, str, str]]:
+    forced = (one for one in plan.actions if getattr(one.request, "force", False))
+    return {
+        (one.kind, one.target, one.subject or "")
+        for one in (*forced, *(a for a in plan.actions if a.kind in _DESTRUCTIVE))
+    }
+
+
+def _launches(plan: Plan) -> Counter[str]:
+    return Counter(action.fleet or "" for action in plan.actions if action.kind == "launch" and action.backend)
+
+
+def _peak_cost(plan: Plan) -> float:
+    """Machines on their way out are paid for until they are gone."""
+    return sum(one.offer.price for one in plan.records.instances.values() if one.phase != "terminated")
+
+
+def review_of(plan: Plan, before: Deployment) -> Review:
+    launches = tuple(sorted(_launches(plan).items()))
+    return Review(
+        before.name, plan.commit, before.applied_commit, tuple(sorted(_destroyed_by(plan))), launches, _peak_cost(plan)
+    )
+
+
+def stale_plan(review: Review, fresh: Plan, before: Deployment) -> str | None:
+    """Fresh timestamps, and steps that follow from the reviewed ones, do not make a plan stale."""
+    if review.deployment != before.name:
+        return f"it was made for the deployment {review.deployment}, not {before.name}"
+    if review.commit != fresh.commit:
+        return f"it was made for commit {review.commit[:8]}, not {fresh.commit[:8]}"
+    if before.applied_commit not in (review.applied_commit, review.commit):
+        return f"commit {(before.applied_commit or '')[:8]} has been applied since it was made"
+    agreed = {target for _, target, _ in review.destroys if target.startswith("instance/")}
+    extra = [
+        (kind, target)
+        for kind, target, subject in sorted(_destroyed_by(fresh) - set(review.destroys))
+        if target not in agreed
+    ]
+    if extra:
+        return f"it would now also {_and(f'{kind} {target}' for kind, target in extra)}"
+    more = _launches(fresh) - Counter(dict(review.launches))
+    if _launches(fresh) and _peak_cost(fresh) > review.cost_limit + _CENT:
+        added = f", with more launches in {_and(sorted(more))}" if more else ""
+        return f"it would now cost ${_peak_cost(fresh):.2f} an hour, not ${review.cost_limit:.2f}{added}"
+    if more:
+        return f"it would now launch more machines in {_and(sorted(more))}"
+    return None
+
+
+def within_review(desired: Desired, review: Review) -> Desired:
+    """Failing over is fine for as long as it costs no more than was agreed."""
+    budget = desired.settings.budget.hourly
+    limit = review.cost_limit + _CENT if budget is None else min(budget, review.cost_limit + _CENT)
+    return replace(desired, settings=desired.settings.model_copy(update={"budget": Budget(hourly=limit)}))
+
+
+def _and(words: Iterable[str]) -> str:
+    listed = list(words)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")

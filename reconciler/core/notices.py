@@ -1,0 +1,83 @@
+"""What a plan points out besides its actions."""
+
+from difflib import get_close_matches
+
+from reconciler.core.clouds import cloud_settings
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fleets.kinds import kind_of
+from reconciler.core.gpus import vendor_of
+from reconciler.core.index import OfferIndex
+from reconciler.core.model.machines import LOCAL, REMOTE
+from reconciler.core.model.reports import Unreadable
+from reconciler.core.placement.reservations import warn_of_endings
+from reconciler.spec.fleets import Fleet
+from reconciler.spec.resources import Gpu
+from reconciler.spec.runs import Run
+
+# A card this close under a minimum is probably the one that was meant.
+_NEARLY = 0.9
+
+
+def add_notices(draft: PlanDraft, index: OfferIndex) -> None:
+    unreadable = dict(draft.world.unreadable) | {
+        k: v for k, v in draft.world.stock.items() if isinstance(v, Unreadable)
+    }
+    for (backend, region), problem in unreadable.items():
+        where = "" if region == "*" or region in problem.message else f"{region}: "
+        draft.fail(f"backend/{backend}", "backend-unreadable", where + problem.message)
+    for waiting in draft.waiting.values():
+        if waiting.code in ("breaker", "no-ssh-key", "launch-refused", "volume-conflict"):
+            draft.fail(waiting.target, waiting.code, waiting.message)
+    warn_of_endings(draft)
+    _warn_of_open_ssh(draft)
+    if index.offers:
+        _hint_at_slips(draft, index)
+
+
+def _warn_of_open_ssh(draft: PlanDraft) -> None:
+    clouds = cloud_settings(draft.desired.settings)
+    for backend in {
+        backend for backend, _ in set(draft.deployment.footprint) - set(draft.world.records.deployment.footprint)
+    }:
+        if backend in clouds and clouds[backend].ssh_from is None:
+            message = "SSH (keys only) will be open to any address; `ssh_from` in the settings narrows it"
+            draft.warn(f"backend/{backend}", "ssh-open", message)
+
+
+def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
+    """Looks at cloud fleets and at the runs that wait, where a slip shows as nothing but a missing offer."""
+    fleets = [fleet for fleet in draft.desired.fleets.values() if kind_of(fleet, draft.world.plugin_engines) == "cloud"]
+    runs = [run for run in draft.desired.runs.values() if f"run/{run.name}" in draft.waiting]
+    cards = {(one.gpu_name or "", one.gpu_memory) for one in index.by_hardware if one.gpu_count}
+    documents: list[Fleet | Run] = [*fleets, *runs]
+    for document in documents:
+        target = f"{'fleet' if document.type == 'fleet' else 'run'}/{document.name}"
+        for region in document.regions or ():
+            if region.lower() not in index.by_region and region not in (LOCAL, REMOTE):
+                draft.warn(
+                    target,
+                    "unknown-region",
+                    f"the catalog has no region {region}{_nearest(region, list(index.by_region))}",
+                )
+        if document.resources and (gpu := document.resources.gpu):
+            _hint_at_gpu(draft, target, gpu, cards)
+
+
+def _hint_at_gpu(draft: PlanDraft, target: str, gpu: Gpu, cards: set[tuple[str, float]]) -> None:
+    models = sorted({name for name, _ in cards})
+    for name in gpu.name or ():
+        if name.lower() not in map(str.lower, models) and not vendor_of(name):
+            draft.warn(target, "unknown-gpu", f"the catalog has no GPU named {name}{_nearest(name, models)}")
+        elif vendor_of(name) == "google":
+            draft.warn(target, "unsupported", f"{name} is a TPU, and those cannot be launched")
+    floor = gpu.memory.min if gpu.memory else None
+    named = {name.lower() for name in gpu.name or models}
+    for name, memory in sorted(cards):
+        if floor and _NEARLY * floor <= memory < floor and name.lower() in named:
+            draft.warn(target, "near-miss", f"`{floor:g}GB..` just misses the {name}, which has {memory:g} GB")
+
+
+def _nearest(word: str, known: list[str]) -> str:
+    spelled = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower(), spelled, n=1)
+    return f"; did you mean {spelled[close[0]]}?" if close else ""

@@ -1,0 +1,1 @@
+"""Turns what was seen, and how calls ended, into the next records."""

@@ -1,0 +1,163 @@
+"""Whether Kubernetes or Slurm could take a run, and whether it would start at once. The engine does the placing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fleets.kinds import engine_of, nodes_of
+from reconciler.core.matching import shape_failures, term_failures
+from reconciler.core.model.machines import Hardware, Offer
+from reconciler.core.model.reports import EngineNode, EngineReport, Unreadable
+from reconciler.core.model.requests import Share
+from reconciler.core.placement.needs import Obstacle
+from reconciler.core.requirements import Shape, fleet_requirement, shape_of
+from reconciler.core.runs.job_specs import image_of, members_named
+from reconciler.core.runs.members import Group, groups_of, mounts_of, node_count, run_requirement
+from reconciler.spec.desired import Desired
+from reconciler.spec.fleets import Fleet
+from reconciler.spec.ranges import Range
+from reconciler.spec.runs import DevEnvironment, HostMount, Run, Service, Task
+
+
+def _asked(shape: Shape, node: Hardware) -> Share:
+    """A job is given its minimums."""
+    total = shape.gpu_total_memory.min if shape.gpu_total_memory else None
+    gpus = max(int(shape.gpu_count.min or 0), ceil(total / node.gpu_memory) if total and node.gpu_memory else 0)
+    return Share(shape.cpus.min or 1, shape.memory.min or 0, gpus)
+
+
+def _holds(node: EngineNode, shape: Shape, fleet: Fleet | None) -> bool:
+    """Whether the node could, if empty. What the engine does not report is not checked."""
+    hardware, asked = node.hardware, _asked(shape, node.hardware)
+    unknown = {
+        "memory": not hardware.memory,
+        "gpu.name": hardware.gpu_name is None,
+        "gpu.compute_capability": hardware.gpu_name is None,
+        "gpu.vendor": hardware.gpu_vendor is None,
+        "gpu.memory": not hardware.gpu_memory,
+        "gpu.total_memory": not hardware.gpu_memory,
+    }
+    at_least = shape._replace(cpus=Range(asked.cpus), memory=Range(asked.memory), gpu_count=Range(asked.gpu_count))
+    at_least = at_least._replace(gpu_total_memory=None) if asked.gpu_count else Shape(*at_least[:3])
+    shapes = [at_least, *([fleet_requirement(fleet).shape] if fleet else [])]
+    return all(unknown.get(name) for one in shapes for name in shape_failures(hardware, one))
+
+
+def share_on_engine(group: Group, fleet: Fleet | None, report: EngineReport | Unreadable | None) -> Share:
+    shape = shape_of(group.resources)
+    nodes = report.nodes if isinstance(report, EngineReport) else ()
+    suited = [node for node in nodes if _holds(node, shape, fleet)]
+    asked = _asked(shape, suited[0].hardware if suited else Hardware(0, 0))
+    if not asked.gpu_count:
+        return asked
+    vendor = shape.gpu_vendor or next((node.hardware.gpu_vendor for node in suited), None) or "nvidia"
+    choosy = any(node.hardware.gpu_count and node not in suited for node in nodes) or shape.gpu_names
+    names = tuple(sorted({node.gpu_label for node in suited if node.gpu_label})) if choosy else ()
+    return Share(asked.cpus, asked.memory, asked.gpu_count, vendor, names)
+
+
+def _features(run: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
+    image = image_of(run, desired)
+    yield "image" if image else "process"
+    uses = {
+        run.type: not isinstance(run, Task),
+        "volumes": mounts_of(run, 0),
+        "volumes that differ by rank or have alternatives": mounts_of(run, 0) != mounts_of(run, 1)
+        or any(len(mount.alternatives) > 1 for mount in mounts_of(run, 0)),
+        "host-mounts": any(isinstance(mount, HostMount) and not mount.optional for mount in run.volumes),
+        "nvcc": run.nvcc and not image,
+        "reservation": run.reservation or fleet.reservation,
+        "inactivity_duration": isinstance(run, DevEnvironment) and run.inactivity_duration,
+        "groups": isinstance(run, Task | Service) and len(run.groups or ()) > 1,
+        "member addresses in commands": members_named(groups_of(run)[0].run),
+        "startup_order": run.startup_order not in (None, "any") and node_count(run) > 1,
+        "instances": run.instances,
+    }
+    plain = ("privileged", "docker", "python", "user", "registry_auth", "files", "repos", "utilization_policy")
+    yield from (name for name, used in uses.items() if used)
+    yield from (name for name in plain if getattr(run, name))
+
+
+@dataclass(slots=True)
+class _Free:
+    node: EngineNode
+    cpus: float
+    memory: float
+    gpus: int
+
+
+class Engines:
+    """Free capacity, less what our own jobs that have yet to be given a node will take."""
+
+    def __init__(self, draft: PlanDraft) -> None:
+        self._draft = draft
+        self._reports = {name: one for name, one in draft.world.engines.items() if isinstance(one, EngineReport)}
+        self._free = {
+            name: [_Free(node, node.free_cpus, node.free_memory, node.free_gpus) for node in report.nodes]
+            for name, report in self._reports.items()
+        }
+        bound = {job.id for report in self._reports.values() for job in report.jobs if job.phase != "queued"}
+        self._held: dict[str, int] = {}
+        for job in (job for job in draft.engine_jobs() if job.live):
+            self._held[job.label.fleet] = self._held.get(job.label.fleet, 0) + job.label.blocks
+            run, fleet = draft.desired.runs.get(job.label.run), draft.desired.fleets.get(job.label.fleet)
+            if job.id not in bound and run and fleet:
+                self._fit(fleet, groups_of(run)[0], job.label.blocks, take=True)
+
+    def engine(self, fleet: Fleet) -> str:
+        return engine_of(fleet, self._draft.world.plugin_engines) or ""
+
+    def obstacle(self, fleet: Fleet, run: Run, size: int) -> Obstacle | None:
+        """Why the run cannot be submitted here at all."""
+        draft, engine, group = self._draft, self.engine(fleet), groups_of(run)[0]
+        requirement = run_requirement(group, False)._replace(disk=None, reservation=None)
+        if unmet := ", ".join(term_failures(Offer(0.0, engine, engine, engine, False, Hardware(0, 0)), requirement)):
+            return Obstacle("conflict", f"the run's {unmet} rules out {engine}", stuck=True)
+        volumes = (draft.volumes.get(name) for mount in mounts_of(run, 0) for name in mount.alternatives)
+        if any(volume and volume.backend != engine for volume in volumes):
+            return Obstacle("conflict", f"the run's volumes are not on {engine}", stuck=True)
+        if draft.world.refreshed and (obstacle := self._incapable(fleet, run, group, size)):
+            return obstacle
+        most = nodes_of(fleet).max
+        if most is not None and self._held.get(fleet.name, 0) + size > most:
+            return Obstacle("fleet-full", f"it is at nodes.max ({most})", stuck=size > most)
+        return None
+
+    def _incapable(self, fleet: Fleet, run: Run, group: Group, size: int) -> Obstacle | None:
+        engine = self.engine(fleet)
+        report = self._draft.world.engines.get(engine, Unreadable(f"{engine} has not been read"))
+        if isinstance(report, Unreadable):
+            return Obstacle("backend-unreadable", report.message, stuck=report.cause == "credentials")
+        if lacking := [name for name in _features(run, fleet, self._draft.desired) if name not in report.features]:
+            hint = " (a run with no `image`)" if "process" in lacking else ""
+            return Obstacle("engine-unsupported", f"{engine} here cannot do: {', '.join(lacking)}{hint}", stuck=True)
+        suited = sum(_holds(node, shape_of(group.resources), fleet) for node in report.nodes)
+        if suited < (size if isinstance(run, Task) else 1):
+            message = f"{suited} of its {len(report.nodes)} nodes could hold the run's resources, even when empty"
+            return Obstacle("no-fit", message, stuck=True)
+        return None
+
+    def has_room(self, fleet: Fleet, run: Run, size: int) -> bool:
+        return self._fit(fleet, groups_of(run)[0], size, take=False)
+
+    def take(self, fleet: Fleet, run: Run, size: int) -> None:
+        self._fit(fleet, groups_of(run)[0], size, take=True)
+        self._held[fleet.name] = self._held.get(fleet.name, 0) + size
+
+    def _fit(self, fleet: Fleet, group: Group, size: int, take: bool) -> bool:
+        shape, chosen = shape_of(group.resources), []
+        for free in self._free.get(self.engine(fleet), ()):
+            if _holds(free.node, shape, fleet):
+                asked = _asked(shape, free.node.hardware)
+                memory = asked.memory if free.node.hardware.memory else 0
+                amounts = ((free.cpus, asked.cpus), (free.memory, memory), (free.gpus, asked.gpu_count))
+                copies = int(min(have // each for have, each in amounts if each))
+                chosen += [(free, asked)] * min(copies, 1 if isinstance(group.run, Task) else size)
+        for free, asked in chosen[:size] if take else ():
+            free.cpus, free.memory, free.gpus = (
+                free.cpus - asked.cpus,
+                free.memory - asked.memory,
+                free.gpus - asked.gpu_count,
+            )
+        return len(chosen) >= size

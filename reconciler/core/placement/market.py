@@ -1,0 +1,219 @@
+"""What a fleet could launch right now: the catalog, less what the settings, the clouds and experience rule out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from reconciler.core.blocks import needed_blocks, total_blocks
+from reconciler.core.clouds import cloud_settings, quota_family, reservation_backend, zone_is_in
+from reconciler.core.combination import Conflict, combine, with_arch, with_vendor, without_amounts
+from reconciler.core.draft import PlanDraft
+from reconciler.core.index import OfferIndex, union
+from reconciler.core.matching import disk_for, listed, matches
+from reconciler.core.model.machines import Hardware, Offer
+from reconciler.core.model.records import Refusal
+from reconciler.core.model.reports import RegionStock, ReservationReport, Unreadable
+from reconciler.core.placement.needs import Need, Obstacle, Place, Places, within
+from reconciler.core.placement.pools import Pool
+from reconciler.core.placement.reservations import reservation_obstacle, reserved_offer
+from reconciler.core.requirements import Requirement, Shape
+from reconciler.core.timing import moment
+from reconciler.spec.fleets import Blocks
+
+
+class Terms(NamedTuple):
+    """One value that both chooses a machine and launches it."""
+
+    machine: Requirement
+    blocks: Blocks
+    share: Shape | None  # what the job needs of the machine, if it takes only part
+    mask: int  # the catalog's matching offers
+
+    def splits(self, hardware: Hardware) -> bool:
+        return splits(hardware, self.blocks, self.share)
+
+
+def splits(hardware: Hardware, blocks: Blocks, share: Shape | None) -> bool:
+    total = total_blocks(hardware, blocks)
+    return total is not None and (share is None or needed_blocks(hardware, total, share) is not None)
+
+
+class Market:
+    def __init__(self, draft: PlanDraft, index: OfferIndex) -> None:
+        self.index = index
+        self._draft = draft
+        self._world = draft.world
+        self._terms: dict[tuple[str, Need | None], Terms | Conflict] = {}
+        self._splitting: dict[tuple[Blocks, Shape | None], int] = {}
+        self._refusals: defaultdict[str, list[Refusal]] = defaultdict(list)
+        for refusal in draft.deployment.refusals:
+            if refusal.until > draft.now and refusal.kind != "throttled":
+                self._refusals[refusal.backend].append(refusal)
+        # A reservation's own count of free slots cannot include machines that the cloud has yet to list.
+        self.reserved = Counter(one.reservation for one in draft.machines() if one.in_service and one.seen_at is None)
+
+    @cached_property
+    def configured(self) -> int:
+        """The offers in the clouds and regions that the settings allow."""
+        index, masks = self.index, []
+        for backend, cloud in cloud_settings(self._draft.desired.settings).items():
+            regions = index.by_region if cloud.regions is None else map(str.lower, cloud.regions)
+            masks.append(index.by_backend.get(backend, 0) & union(index.by_region.get(name, 0) for name in regions))
+        # TPUs are nodes of another API.
+        return union(masks) & ~index.where(lambda hardware: hardware.gpu_vendor == "google")
+
+    @cached_property
+    def readable(self) -> int:
+        if not self._world.refreshed:
+            return self.configured
+        index = self.index
+        places = (place for place in self._world.readable if not isinstance(self._world.stock.get(place), Unreadable))
+        return self.configured & union(index.by_backend.get(b, 0) & index.by_region.get(r, 0) for b, r in places)
+
+    @cached_property
+    def available(self) -> int:
+        if not self._world.stock and not self._refusals:
+            return self.readable
+        bits = "".join("1" if self._zones(offer, None, None) else "0" for offer in reversed(self.index.offers))
+        return self.readable & int(bits or "0", 2)
+
+    def splitting(self, blocks: Blocks, share: Shape | None) -> int:
+        """The offers that divide into these blocks, some number of which suit the job."""
+        if blocks == 1:
+            return self.index.everything
+        if (blocks, share) not in self._splitting:
+            self._splitting[blocks, share] = self.index.where(lambda hardware: splits(hardware, blocks, share))
+        return self._splitting[blocks, share]
+
+    def terms(self, pool: Pool, need: Need | None) -> Terms | Conflict:
+        """With no need, the terms on which the fleet fills itself."""
+        if (pool.name, need) not in self._terms:
+            self._terms[pool.name, need] = self._combine(pool, need)
+        return self._terms[pool.name, need]
+
+    def _combine(self, pool: Pool, need: Need | None) -> Terms | Conflict:
+        machine: Requirement | Conflict = pool.requirement
+        share = None
+        if need:
+            run = with_vendor(need.requirement, need.has_image)
+            if pool.shares_machines and not run.multinode:
+                run, share = without_amounts(run), need.requirement.shape
+            machine = combine(pool.requirement, run)
+        if isinstance(machine, Conflict):
+            return machine
+        machine = with_arch(machine)
+        mask = self.index.matching(machine) & self.splitting(pool.fleet.blocks, share)
+        return Terms(machine, pool.fleet.blocks, share, mask)
+
+    def launches(self, pool: Pool, terms: Terms, places: Places = None, mask: int = -1) -> Iterator[Offer]:
+        """Cheapest first, each as it would be launched: with its disk, and its one zone where zones are known."""
+        for offer in self._candidates(terms, places, mask):
+            for zone in self._zones(offer, terms.machine, pool.name):
+                if within(Place(offer.backend, offer.region, zone), places):
+                    zone = zone or next((p.zone for p in places or () if p[:2] == (offer.backend, offer.region)), None)
+                    hardware = offer.hardware._replace(disk=disk_for(offer, terms.machine.disk))
+                    yield offer._replace(hardware=hardware, zones=(zone,) if zone else ())
+
+    def _candidates(self, terms: Terms, places: Places, mask: int) -> Iterator[Offer]:
+        index = self.index
+        if reservation := terms.machine.reservation:
+            if self._world.refreshed:
+                offer = self._reserved(terms, reservation)
+                return iter([offer] if isinstance(offer, Offer) else [])
+            mask &= index.by_backend.get(reservation_backend(reservation), 0)
+        if places is not None:
+            mask &= union(index.by_region.get(place.region, 0) for place in places)
+        return index.cheapest_first(terms.mask & self.available & mask)
+
+    def _reserved(self, terms: Terms, name: str) -> Offer | Obstacle:
+        """A reservation fixes the zone and the type. There is no falling back on anything else."""
+        backend = reservation_backend(name)
+        report = self._world.reservations.get((backend, name)) or self._world.unreadable.get((backend, "*"))
+        if obstacle := reservation_obstacle(name, report, self.reserved[name], self._draft.now):
+            return obstacle
+        assert isinstance(report, ReservationReport)
+        holds = f"reservation {name} holds {report.instance_type} in {report.zone}"
+        offer = reserved_offer(self.index, backend, report)
+        if offer is None:
+            return Obstacle("reservation-mismatch", f"{holds}, which the catalog does not list", stuck=True)
+        if not matches(offer, terms.machine) or not terms.splits(offer.hardware):
+            return Obstacle("reservation-mismatch", f"{holds}, which is not what is asked for", stuck=True)
+        if not self._world.can_read(backend, report.region):
+            return Obstacle("backend-unreadable", f"{holds}, which cannot be read")
+        return offer
+
+    def _zones(self, offer: Offer, requirement: Requirement | None, fleet: str | None) -> list[str | None]:
+        """The zones in which to try this offer. None stands for zones that nothing has told us of."""
+        stock = self._world.stock.get((offer.backend, offer.region))
+        reservation, allowed = (requirement.reservation, requirement.zones) if requirement else (None, None)
+        zones: list[str | None] = list(offer.zones)
+        if isinstance(stock, RegionStock) and not reservation:
+            if (quota_family(offer), offer.spot) in stock.no_quota:
+                return []
+            sold = offer.zones if stock.zones_by_type is None else stock.zones_by_type.get(offer.instance_type, ())
+            zones = [zone for zone in sorted(sold) if zone in stock.zones]
+        elif not zones:
+            named = [zone.lower() for zone in allowed or () if zone_is_in(zone.lower(), offer.region)]
+            zones = [*named] or [None]
+        return [zone for zone in zones if listed(zone, allowed) and not self._refusal(offer, zone, fleet, reservation)]
+
+    def _refusal(self, offer: Offer, zone: str | None, fleet: str | None, reservation: str | None) -> Refusal | None:
+        for refusal in self._refusals.get(offer.backend, ()):
+            if (
+                refusal.region in (None, offer.region)
+                and refusal.instance_type in (None, offer.instance_type)
+                and refusal.zone in (None, zone)
+                and refusal.spot in (None, offer.spot)
+                and refusal.fleet in (None, fleet)
+                and (refusal.reservation == reservation or refusal.kind == "denied")
+                and refusal.quota_family in (None, quota_family(offer))
+            ):
+                return refusal
+        return None
+
+    def why_no_launch(self, pool: Pool, terms: Terms, places: Places) -> Obstacle:
+        reservation = terms.machine.reservation
+        if reservation and self._world.refreshed:
+            held = self._reserved(terms, reservation)
+            if isinstance(held, Obstacle):
+                return held
+            if within(Place(held.backend, held.region, held.zones[0]), places):
+                return self._why_unavailable(pool, held, reservation)
+            return Obstacle("reservation-mismatch", f"reservation {reservation} is not in {_names(places)}", stuck=True)
+        if not cloud_settings(self._draft.desired.settings):
+            return Obstacle("no-offers", "the settings turn on no cloud: add one under `backends`", stuck=True)
+        mask = terms.mask & self.configured
+        if places is not None:
+            mask &= union(self.index.by_region.get(place.region, 0) for place in places)
+        if offer := next(self.index.cheapest_first(mask & self.readable), None):
+            return self._why_unavailable(pool, offer, reservation)
+        for offer in self.index.cheapest_first(mask):
+            if problem := self._why_unreadable(offer):
+                return Obstacle("backend-unreadable", problem.message, stuck=problem.cause == "credentials")
+        where = "" if places is None else f" in {_names(places)}"
+        return Obstacle("no-offers", f"no offer{where} matches", stuck=True)
+
+    def _why_unreadable(self, offer: Offer) -> Unreadable | None:
+        place, world = (offer.backend, offer.region), self._world
+        problem = world.unreadable.get(place) or world.unreadable.get((offer.backend, "*")) or world.stock.get(place)
+        return problem if isinstance(problem, Unreadable) else None
+
+    def _why_unavailable(self, pool: Pool, offer: Offer, reservation: str | None) -> Obstacle:
+        what = f"{offer.instance_type} in {offer.backend} {offer.region}"
+        stock = self._world.stock.get((offer.backend, offer.region))
+        family = quota_family(offer)
+        if isinstance(stock, RegionStock) and (family, offer.spot) in stock.no_quota and not reservation:
+            kind = "spot" if offer.spot else "on-demand"
+            return Obstacle("quota", f"the {kind} {family} quota is 0, which rules out {what}", stuck=True)
+        zones = {refusal.zone for refusal in self._refusals[offer.backend]}
+        for zone in sorted(zones, key=str):
+            if refusal := self._refusal(offer, zone, pool.name, reservation):
+                code = {"quota": "quota", "invalid": "launch-refused", "denied": "launch-refused"}.get(refusal.kind)
+                message = f"{what} was refused ({refusal.message}); the next try is after {moment(refusal.until)}"
+                return Obstacle(code or "no-capacity", message, stuck=code == "launch-refused")
+        return Obstacle("no-offers", f"{what} is not sold in any zone that can be used", stuck=True)
+
+
+def _names(places: Places) -> str:
+    return " or ".join(place.zone or place.region for place in places or ()) or "a zone that suits all of it"

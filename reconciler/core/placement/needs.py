@@ -1,0 +1,68 @@
+"""What one job asks of a machine, and the reasons it can be turned away."""
+
+from typing import NamedTuple
+
+from reconciler.core.blocks import needed_blocks
+from reconciler.core.fleets.edits import same_reservation
+from reconciler.core.matching import term_failures
+from reconciler.core.model.machines import Offer
+from reconciler.core.requirements import Requirement
+from reconciler.core.runs.job_specs import image_of
+from reconciler.core.runs.members import Group, run_requirement
+from reconciler.spec.desired import Desired
+
+
+class Need(NamedTuple):
+    """Equal for jobs that the same machines suit, so that each search is made once."""
+
+    requirement: Requirement
+    has_image: bool
+
+
+class Place(NamedTuple):
+    backend: str
+    region: str
+    zone: str | None  # None: not known, which passes for any
+
+    def meets(self, other: "Place") -> bool:
+        return self[:2] == other[:2] and (self.zone is None or other.zone is None or self.zone == other.zone)
+
+
+# Where a machine has to be. None is anywhere.
+Places = tuple[Place, ...] | None
+
+
+def within(place: Place, places: Places) -> bool:
+    return places is None or any(place.meets(allowed) for allowed in places)
+
+
+def common_places(one: Places, other: Places) -> Places:
+    if one is None or other is None:
+        return other if one is None else one
+    return tuple(dict.fromkeys(a if a.zone else b for a in one for b in other if a.meets(b)))
+
+
+class Obstacle(NamedTuple):
+    code: str
+    message: str
+    stuck: bool = False  # time alone will not remove it
+
+
+def need_of(group: Group, multinode: bool, desired: Desired) -> Need:
+    requirement = run_requirement(group, multinode)._replace(shm_size=None, idle_duration=None, tags=None)
+    return Need(requirement, image_of(group.run, desired) is not None)
+
+
+def blocks_on(offer: Offer, total: int, reservation: str | None, requirement: Requirement) -> int | None:
+    """The blocks that a job would take on a machine we have, or None if the machine does not suit it."""
+    blocks = needed_blocks(offer.hardware, total, requirement.shape, whole=requirement.multinode)
+    return None if blocks is None or terms_unmet(offer, blocks / total, reservation, requirement) else blocks
+
+
+def terms_unmet(offer: Offer, fraction: float, reservation: str | None, requirement: Requirement) -> list[str]:
+    """On a machine we have, `max_price` caps the job's share, and an unknown zone passes."""
+    share = offer._replace(price=offer.price * fraction, needs_reservation=False)
+    unmet = list(term_failures(share, requirement if offer.zones else requirement._replace(zones=None)))
+    if requirement.reservation and not same_reservation(reservation, requirement.reservation):
+        unmet.append("reservation")
+    return unmet

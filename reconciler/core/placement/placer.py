@@ -1,0 +1,161 @@
+"""Chooses a fleet for each run: one with room, else the cheapest that may launch, else an engine's queue."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from math import inf
+from typing import NamedTuple
+
+from reconciler.core.combination import Conflict
+from reconciler.core.placement.engines import Engines
+from reconciler.core.placement.floor import Floor
+from reconciler.core.placement.needs import Need, Obstacle, Place, Places
+from reconciler.core.placement.pools import Pool
+from reconciler.core.placement.ranking import LaunchRanking, Prices
+from reconciler.core.placement.repacking import can_repack, is_movable, squeeze_in
+from reconciler.core.placement.rooms import Tenant
+from reconciler.spec.runs import Run
+
+# How many zones are tried for a cluster of unlike machines, and how many kinds of job a full fleet is repacked for.
+_ZONES_TRIED = 20
+_SQUEEZES_TRIED = 3
+
+
+class Party(NamedTuple):
+    """A run's jobs, the hardest to please first, and the fleets open to them."""
+
+    tenants: list[Tenant]
+    fleets: tuple[str, ...] | None  # None: every fleet in git
+
+    @property
+    def run(self) -> Run:
+        return self.tenants[0].demand.run
+
+    @property
+    def may_launch(self) -> bool:
+        return self.run.creation_policy != "reuse" and not self.run.instances
+
+    @property
+    def multinode(self) -> bool:
+        return self.tenants[0].need.requirement.multinode
+
+
+class Placer:
+    def __init__(self, floor: Floor) -> None:
+        self.floor = floor
+        self.prices = Prices(floor.market)
+        self.engines = Engines(floor.draft)
+        self._listed = {name: pool for name, pool in floor.pools.items() if name in floor.draft.desired.fleets}
+        self._engine_pools = [pool for pool in self._listed.values() if pool.kind == "engine"]
+        self._rankings: dict[tuple[Need, tuple[str, ...] | None, Places], LaunchRanking] = {}
+        self._failed_squeezes: set[tuple[Pool, Need]] = set()
+        self._failures: Counter[Pool] = Counter()
+
+    def start_over(self) -> None:
+        """Forgets which fleets were full, since repacking may have changed that."""
+        self._rankings.clear()
+
+    def candidates(self, party: Party) -> list[Pool]:
+        if party.fleets is None:
+            return list(self._listed.values())
+        return [self.floor.pools[name] for name in sorted(set(party.fleets)) if name in self.floor.pools]
+
+    def _admits(self, party: Party, pool: Pool) -> bool:
+        named = pool.name in (self._listed if party.fleets is None else party.fleets)
+        return (
+            named and not pool.closed and (pool.kind == "engine" or pool.requirement.multinode or not party.multinode)
+        )
+
+    def place(self, party: Party) -> Pool | None:
+        """Seats every job of the run in one fleet, or none of them. On an engine, nobody is seated."""
+        size = len(party.tenants)
+        engines = [
+            pool
+            for pool in self._engine_pools
+            if self._admits(party, pool) and not self.engines.obstacle(pool.fleet, party.run, size)
+        ]
+        with_room = self._with_room(party, engines)
+        pool = next(
+            (pool for pool in with_room if pool.kind == "engine" or not self.seat_all(pool, party, False)), None
+        )
+        if pool is None and party.may_launch:
+            partly = [pool for pool in with_room if pool.kind == "cloud"] if size > 1 else []
+            pool = next((pool for pool in partly if not self.seat_all(pool, party, True)), None) or self._launch(party)
+        pool = pool or next(iter(engines), None)
+        if pool and pool.kind == "engine":
+            self.engines.take(pool.fleet, party.run, size)
+        return pool
+
+    def _with_room(self, party: Party, engines: list[Pool]) -> list[Pool]:
+        """By the cheapest free machine, then the cheapest offer, then name."""
+        lead, size = party.tenants[0], len(party.tenants)
+        free = [(0.0, pool) for pool in engines if self.engines.has_room(pool.fleet, party.run, size)]
+        for name in self.floor.vacancies.fleets_for(lead.need):
+            pool = self.floor.pools[name]
+            if self._admits(party, pool) and (found := self.floor.best_room(pool, lead)):
+                free.append((found[0].offer.price, pool))
+        tied = {price for price, number in Counter(price for price, _ in free).items() if number > 1}
+        free.sort(
+            key=lambda one: (one[0], self.prices.cheapest(one[1], lead.need) if one[0] in tied else inf, one[1].name)
+        )
+        return [pool for _, pool in free]
+
+    def ranking(self, party: Party) -> LaunchRanking:
+        lead = party.tenants[0]
+        key = lead.need, party.fleets, lead.places
+        if key not in self._rankings:
+            pools = [pool for pool in self.candidates(party) if pool.kind == "cloud" and self._admits(party, pool)]
+            self._rankings[key] = LaunchRanking(self.prices, pools, lead.need, lead.places)
+        return self._rankings[key]
+
+    def _launch(self, party: Party) -> Pool | None:
+        ranking, lead = self.ranking(party), party.tenants[0]
+        for pool in ranking.with_slots():
+            if not self.floor.affords(self.prices.cheapest(pool, lead.need, lead.places)):
+                break
+            if not pool.paused and not self.seat_all(pool, party, True):
+                return pool
+        if len(party.tenants) == 1 and is_movable(lead):
+            return next((pool for pool in ranking.everyone() if pool.planned and self._squeeze(pool, lead)), None)
+        return None
+
+    def _squeeze(self, pool: Pool, tenant: Tenant) -> bool:
+        tried = (pool, tenant.need) in self._failed_squeezes or self._failures[pool] >= _SQUEEZES_TRIED
+        if tried or not can_repack(pool):
+            return False
+        if squeeze_in(self.floor, pool, tenant):
+            return True
+        self._failed_squeezes.add((pool, tenant.need))
+        self._failures[pool] += 1
+        return False
+
+    def seat_all(self, pool: Pool, party: Party, launching: bool) -> Obstacle | None:
+        first = None
+        for places in self._zones_to_try(pool, party) if launching else [None]:
+            obstacle = next(filter(None, (self._seat(pool, one, launching, places) for one in party.tenants)), None)
+            if obstacle is None:
+                return None
+            for tenant in party.tenants:
+                self.floor.unseat(tenant)
+            first = first or obstacle
+            if obstacle.code in ("fleet-full", "budget", "conflict"):
+                break
+        return first
+
+    def _seat(self, pool: Pool, tenant: Tenant, launching: bool, places: Places) -> Obstacle | None:
+        if found := self.floor.best_room(pool, tenant):
+            self.floor.seat(tenant, *found)
+            return None
+        return (
+            self.floor.launch_for(pool, tenant, places) if launching else Obstacle("fleet-full", "it has no room free")
+        )
+
+    def _zones_to_try(self, pool: Pool, party: Party) -> Iterator[Places]:
+        """A new cluster's first machine fixes the zone, where the others may not be on offer."""
+        yield None
+        terms = self.floor.market.terms(pool, party.tenants[0].need)
+        unlike = len({(tenant.need, tenant.places) for tenant in party.tenants}) > 1
+        if unlike and pool.requirement.multinode and pool.anchor is None and not isinstance(terms, Conflict):
+            offers = self.floor.market.launches(pool, terms, party.tenants[0].places)
+            zones = dict.fromkeys(Place(o.backend, o.region, next(iter(o.zones), None)) for o in islice(offers, 500))
+            yield from ((place,) for place in islice(zones, _ZONES_TRIED))

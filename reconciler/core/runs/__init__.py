@@ -1,0 +1,1 @@
+"""Runs and their jobs, from submitted to done."""

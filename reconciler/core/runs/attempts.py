@@ -1,0 +1,132 @@
+"""Judges an attempt of a task or dev environment by its jobs, and decides what follows."""
+
+from reconciler.core.draft import Draft
+from reconciler.core.model.records import Job, RunRecord
+from reconciler.core.runs.jobs import COULD_NOT_START, LIMITS, Verdict, count, never_ran, stop, verdict_of
+from reconciler.core.timing import RUN_BACKOFF, STEADY, backoff, next_firing, span
+from reconciler.spec.runs import Run
+
+MASTER_DONE = "rank 0 is done"
+SIBLING_FAILED = "another rank ended early"
+
+
+def current_jobs(draft: Draft, record: RunRecord) -> list[Job]:
+    attempt = (record.submitted_at, record.attempts)
+    jobs = draft.jobs_of(record.name)
+    return [job for job in jobs if not job.counted and (job.label.submitted_at, job.label.attempt) == attempt]
+
+
+def stop_stragglers(draft: Draft, record: RunRecord, run: Run | None) -> None:
+    """One rank's end can be every rank's."""
+    jobs = current_jobs(draft, record)
+    ended = [job for job in jobs if not job.live]
+    if _master_is_done(run, ended):
+        reason = MASTER_DONE
+    elif any(verdict_of(job).status != "done" for job in ended):
+        reason = SIBLING_FAILED
+    else:
+        return
+    for job in jobs:
+        stop(draft, job, reason)
+
+
+def _master_is_done(run: Run | None, ended: list[Job]) -> bool:
+    decides = (run and run.stop_criteria == "master-done") or any(job.stop_reason == MASTER_DONE for job in ended)
+    return bool(decides) and any(job.label.rank == 0 and verdict_of(job).status == "done" for job in ended)
+
+
+def conclude(draft: Draft, record: RunRecord, run: Run | None) -> RunRecord:
+    """Once every job of the attempt has ended, the run is finished or waits for another attempt."""
+    jobs = current_jobs(draft, record)
+    if record.phase != "active" or any(job.live for job in jobs):
+        return record
+    for job in jobs:
+        count(draft, job)
+    if all(map(never_ran, jobs)):
+        return draft.edit_run(record, phase="waiting", attempts=max(record.attempts - 1, 0))
+
+    culprit, verdict = _judge(run, jobs)
+    ended_at = max(job.ended_at or draft.now for job in jobs)
+    record = draft.edit_run(record, exit_code=culprit.exit_code, ended_at=ended_at)
+    reason = f"{f'rank {culprit.label.rank}' if len(jobs) > 1 else 'it'} {verdict.reason}"
+    # What was collected before the state was lost may have been retried already.
+    settled_before = record.recovered and all(job.collected for job in jobs)
+    if run and run.retry and verdict.event in run.retry.on_events and not settled_before:
+        if draft.now - ended_at <= run.retry.duration:
+            return _retry(draft, record, culprit, reason)
+        reason += f", and its retry duration of {span(run.retry.duration)} has passed"
+    if verdict.status == "terminated" and culprit.ending == "stopped" and culprit.stop_reason:
+        record = draft.edit_run(record, withdrawn=True)
+    hit_limit = culprit.ending in LIMITS and record.kind == "task"
+    return finish(draft, record, run, verdict._replace(status="failed" if hit_limit else verdict.status, reason=reason))
+
+
+def _judge(run: Run | None, jobs: list[Job]) -> tuple[Job, Verdict]:
+    """The job that decides the attempt, and its verdict."""
+    if _master_is_done(run, jobs):
+        return jobs[0], verdict_of(jobs[0])
+    culprit = min(jobs, key=_blame)
+    verdict = verdict_of(culprit)
+    if never_ran(culprit):
+        return culprit, Verdict("failed", "lost its machine before it started", "interruption")
+    if verdict.status == "done" and len(jobs) < culprit.label.ranks:
+        return culprit, Verdict("unknown", "finished, but other ranks left no result")
+    return culprit, verdict
+
+
+def _blame(job: Job) -> tuple[int, float]:
+    """Lowest for the likeliest cause: a rank that loses its machine takes the others down with errors."""
+    verdict = verdict_of(job)
+    if verdict.status == "done":
+        order = 6
+    elif job.stop_reason == SIBLING_FAILED and job.ending != "interrupted":
+        order = 5
+    elif never_ran(job) or (job.stop_reason not in (None, COULD_NOT_START) and job.ending == "stopped"):
+        order = 4 if never_ran(job) else 3
+    else:
+        order = 0 if verdict.status == "unknown" else 1 if verdict.event == "interruption" else 2
+    return order, job.ended_at or 0
+
+
+def next_failures(failures: int, job: Job) -> int:
+    lasted = (job.ended_at or 0) - job.started_at if job.started_at is not None else 0
+    return 1 if lasted >= STEADY else failures + 1
+
+
+def _retry(draft: Draft, record: RunRecord, culprit: Job, reason: str) -> RunRecord:
+    failures = next_failures(record.failures, culprit)
+    ended_at = record.ended_at or draft.now
+    draft.note("retry", f"run/{record.name}", reason)
+    return draft.edit_run(
+        record,
+        phase="waiting",
+        failures=failures,
+        not_before=ended_at + backoff(RUN_BACKOFF, failures),
+        waiting_since=ended_at,
+        recovered=False,
+        reason=f"attempt {record.attempts} failed: {reason}",
+    )
+
+
+def finish(draft: Draft, record: RunRecord, run: Run | None, verdict: Verdict) -> RunRecord:
+    draft.note(verdict.status, f"run/{record.name}", verdict.reason)
+    record = draft.edit_run(
+        record,
+        phase=verdict.status,
+        reason=verdict.reason,
+        succeeded=verdict.status == "done",
+        ended_at=draft.now if record.phase == "waiting" else record.ended_at,
+        not_before=None,
+        scheduled=False,
+    )
+    return await_next_firing(draft, record, run, record.ended_at or draft.now) if not record.withdrawn else record
+
+
+def await_next_firing(draft: Draft, record: RunRecord, run: Run | None, after: float) -> RunRecord:
+    """Firings during a run are skipped, and any number missed since its end make one."""
+    firing = next_firing(run.schedule.cron, after) if run and run.schedule else None
+    if firing is None:
+        return record
+    return draft.edit_run(
+        record, phase="waiting", scheduled=True, not_before=firing, waiting_since=firing, failures=0, recovered=False
+    )

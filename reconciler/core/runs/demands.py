@@ -1,0 +1,33 @@
+"""Jobs that need a place, all together or not at all."""
+
+from typing import NamedTuple
+
+from reconciler.core.model.records import RunRecord
+from reconciler.core.runs.members import Group, ranks_of
+from reconciler.spec.runs import Run
+
+
+class Member(NamedTuple):
+    group: Group
+    fingerprint: str
+    replica: int = 0
+    rank: int = 0
+
+
+class Demand(NamedTuple):
+    run: Run
+    record: RunRecord
+    members: tuple[Member, ...]
+
+    @property
+    def target(self) -> str:
+        return f"run/{self.run.name}"
+
+
+def members_of_task(run: Run, record: RunRecord) -> tuple[Member, ...]:
+    return tuple(Member(group, record.fingerprint, rank=rank) for rank, group in enumerate(ranks_of(run)))
+
+
+def urgency(demand: Demand) -> tuple[int, float, str]:
+    """Sorts by priority, then age, then name."""
+    return -demand.run.priority, demand.record.submitted_at, demand.run.name

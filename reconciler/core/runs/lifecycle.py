@@ -1,0 +1,167 @@
+"""Takes each run one step on, and says which of its jobs now need a place."""
+
+from dataclasses import replace
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fingerprints import EXECUTED, changed_fields, field_digests, fingerprint
+from reconciler.core.model.plans import Action
+from reconciler.core.model.records import RunRecord
+from reconciler.core.runs.attempts import await_next_firing, conclude, current_jobs, stop_stragglers
+from reconciler.core.runs.demands import Demand, Member, members_of_task
+from reconciler.core.runs.jobs import count, stop
+from reconciler.core.runs.readiness import is_ready_to_place
+from reconciler.core.runs.services import tend_service
+from reconciler.spec.runs import Run, Service
+
+
+def advance_runs(draft: PlanDraft) -> list[Demand]:
+    with_jobs = {job.label.run for job in draft.jobs.values() if not job.settled}
+    live = {name for name, record in draft.runs.items() if record.live}
+    names = sorted(draft.desired.runs.keys() | live | with_jobs)
+    wanted = [(name, members) for name in names if (members := _advance(draft, name))]
+    # Only now is every run's result known, which those that depend on it need.
+    demands = (Demand(draft.desired.runs[name], draft.runs[name], members) for name, members in wanted)
+    return [demand for demand in demands if is_ready_to_place(draft, demand)]
+
+
+def _advance(draft: PlanDraft, name: str) -> tuple[Member, ...]:
+    run, record = draft.desired.runs.get(name), draft.runs.get(name)
+    if hold := draft.on_hold(f"run/{name}"):
+        if record and record.kind != "service":
+            record = conclude(draft, record, run)
+        if record is None or record.live:
+            draft.wait(*hold)
+        return ()
+    if run is None:
+        _withdraw(draft, name, "it is no longer wanted")
+        return ()
+    if record and record.kind != run.type and not _withdraw(draft, name, f"it is now a {run.type}"):
+        draft.wait(f"run/{name}", "stopping", "its old jobs are being stopped")
+        return ()
+
+    files = draft.desired.files.get(f"run/{name}", ())
+    submitted = RunRecord(
+        name,
+        run.type,
+        fingerprint(run, files),
+        submitted_at=draft.now,
+        commit=draft.desired.commit,
+        waiting_since=draft.now,
+        reason="it is new",
+        fields=field_digests(run, files),
+    )
+    if isinstance(run, Service):
+        return _advance_service(draft, run, submitted)
+    return _advance_task(draft, run, submitted)
+
+
+def _withdraw(draft: PlanDraft, name: str, reason: str) -> bool:
+    """Stops the run. True once nothing of it is left running."""
+    record = draft.runs.get(name)
+    was_live = record is not None and record.live
+    started = any(job.live and job.phase != "assigned" for job in draft.jobs_of(name))
+    for job in draft.jobs_of(name):
+        stop(draft, job, reason)
+    if record and record.kind != "service":
+        record = conclude(draft, record, None)
+    if started:
+        return False
+    for job in draft.jobs_of(name):
+        count(draft, job)
+    if record and record.live and was_live:
+        between_firings = record.scheduled and record.attempts > 0
+        draft.edit_run(record, phase="terminated", withdrawn=not between_firings, reason=reason, ended_at=draft.now)
+        draft.actions.append(Action("cancel", f"run/{name}", reason))
+    return True
+
+
+def _why_again(record: RunRecord, submitted: RunRecord) -> str | None:
+    if record.fingerprint != submitted.fingerprint:
+        changed = [name for name in changed_fields(record.fields, submitted.fields) if name in EXECUTED]
+        return f"{', '.join(changed) if record.fields and changed else 'what it runs'} changed"
+    if record.rerun:
+        return "a rerun was asked for"
+    return "it is wanted again" if record.withdrawn else None
+
+
+def _submit(draft: PlanDraft, run: Run, submitted: RunRecord) -> RunRecord:
+    earlier = draft.runs.get(run.name)
+    if earlier:
+        # Jobs tell submissions apart by this time, so it has to move on even if the clock has not.
+        submitted_at = max(draft.now, earlier.submitted_at + 0.001)
+        submitted = replace(submitted, submitted_at=submitted_at, reason=_why_again(earlier, submitted) or "")
+    draft.runs[run.name] = submitted
+    return submitted if earlier and earlier.rerun else await_next_firing(draft, submitted, run, draft.now)
+
+
+def _update_in_place(draft: PlanDraft, run: Run, record: RunRecord, submitted: RunRecord) -> RunRecord:
+    changed = changed_fields(record.fields, submitted.fields)
+    if not changed:
+        return record
+    had_fields = bool(record.fields)
+    record = draft.edit_run(record, fields=submitted.fields)
+    if "schedule" in changed and record.phase != "active" and (record.scheduled or run.schedule):
+        if record.scheduled and not run.schedule:
+            finished = "done" if record.succeeded else "failed"
+            phase = finished if record.attempts else "waiting"
+            record = draft.edit_run(record, phase=phase, scheduled=False, not_before=None, waiting_since=draft.now)
+        record = await_next_firing(draft, record, run, draft.now)
+    if record.live and had_fields:
+        draft.actions.append(Action("update", f"run/{run.name}", f"{', '.join(changed)} changed; in place"))
+    return record
+
+
+def _advance_task(draft: PlanDraft, run: Run, submitted: RunRecord) -> tuple[Member, ...]:
+    record = draft.runs.get(run.name)
+    if record is None:
+        record = _submit(draft, run, submitted)
+    else:
+        _stop_strays(draft, record)
+        reason = _why_again(record, submitted)
+        for job in draft.jobs_of(run.name) if reason else ():
+            stop(draft, job, reason or "")
+        stop_stragglers(draft, record, run)
+        record = conclude(draft, record, None if reason else run)
+        if record.phase == "active" and reason:
+            draft.wait(f"run/{run.name}", "stopping", f"{reason}; it starts again once its jobs have stopped")
+        elif _why_again(record, submitted):
+            record = _submit(draft, run, submitted)
+        else:
+            record = _update_in_place(draft, run, record, submitted)
+    if record.phase == "unknown":
+        message = f"{record.reason}; `reconciler rerun {run.name}` runs it"
+        draft.wait(f"run/{run.name}", "unknown", message, stuck=True)
+    if record.phase != "waiting":
+        return ()
+    if any(job.live for job in draft.jobs_of(run.name)):
+        draft.wait(f"run/{run.name}", "stopping", "an earlier job of it is being stopped")
+        return ()
+    return members_of_task(run, record)
+
+
+def _stop_strays(draft: PlanDraft, record: RunRecord) -> None:
+    """Jobs of any attempt but the latest, such as those found on a host that has come back."""
+    current = {job.id for job in current_jobs(draft, record)} if record.phase == "active" else set()
+    for job in draft.jobs_of(record.name):
+        if job.id not in current:
+            stop(draft, job, "a later attempt replaces it")
+            if not draft.jobs[job.id].live:
+                count(draft, job)
+
+
+def _advance_service(draft: PlanDraft, service: Service, submitted: RunRecord) -> tuple[Member, ...]:
+    record = draft.runs.get(service.name)
+    reason = record and _why_again(record, submitted)
+    if record is None or record.kind != "service" or record.rerun or record.withdrawn or (reason and not record.live):
+        record = _submit(draft, service, submitted)
+    elif reason:
+        # The same submission goes on, so that the groups which the edit left alone keep their replicas.
+        record = draft.runs[service.name] = replace(
+            submitted, reason=reason, submitted_at=record.submitted_at, attempts=record.attempts, phase=record.phase
+        )
+        if record.phase == "active":
+            message = f"{reason}; its replicas are replaced one by one"
+            draft.actions.append(Action("update", f"run/{service.name}", message, replaces=True))
+    else:
+        record = _update_in_place(draft, service, record, submitted)
+    return tend_service(draft, service, record)

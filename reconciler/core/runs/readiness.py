@@ -1,0 +1,76 @@
+"""What a run waits for before it even looks for a machine."""
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.model.plans import Waiting
+from reconciler.core.runs.attempts import finish
+from reconciler.core.runs.demands import Demand
+from reconciler.core.runs.job_specs import secret_names
+from reconciler.core.runs.jobs import Verdict
+from reconciler.core.runs.repos import pin_repo
+from reconciler.core.runs.services import is_serving
+from reconciler.core.timing import moment, span
+from reconciler.spec.runs import Service
+
+
+def is_ready_to_place(draft: PlanDraft, demand: Demand) -> bool:
+    waiting = _too_early(draft, demand) or _dependency(draft, demand)
+    waiting = waiting or _missing_secret(draft, demand) or pin_repo(draft, demand.run)
+    if waiting:
+        draft.wait(*waiting)
+    # Time spent on anything but capacity does not count against `retry`.
+    if waiting and waiting.code not in ("scheduled", "retry-backoff"):
+        draft.edit_run(demand.record, waiting_since=None)
+    elif draft.runs[demand.run.name].waiting_since is None:
+        draft.edit_run(demand.record, waiting_since=draft.now)
+    return waiting is None
+
+
+def _too_early(draft: PlanDraft, demand: Demand) -> Waiting | None:
+    record = demand.record
+    if record.not_before is None or record.not_before <= draft.now:
+        return None
+    if record.scheduled:
+        return Waiting(demand.target, "scheduled", f"its next firing is at {moment(record.not_before)}")
+    return Waiting(
+        demand.target, "retry-backoff", f"{record.reason}; the next try is after {moment(record.not_before)}"
+    )
+
+
+def _dependency(draft: PlanDraft, demand: Demand) -> Waiting | None:
+    if demand.record.phase == "active":
+        return None
+    for name in demand.run.depends_on:
+        other, record = draft.desired.runs.get(name), draft.runs.get(name)
+        if isinstance(other, Service) and is_serving(draft, other):
+            continue
+        if record and record.succeeded and (record.phase == "done" or record.scheduled):
+            continue
+        if record and not record.live:
+            return Waiting(demand.target, "dependency-failed", f"it depends on {name}, which is {record.phase}", True)
+        goal = "ready" if isinstance(other, Service) else "done"
+        return Waiting(demand.target, "dependency", f"it waits for {name} to be {goal}")
+    return None
+
+
+def missing_secrets(draft: PlanDraft, names: set[str]) -> str | None:
+    missing = sorted(names - draft.world.secrets) if draft.world.secrets is not None else []
+    return f"it needs {', '.join(missing)} to be set in the environment of this command" if missing else None
+
+
+def _missing_secret(draft: PlanDraft, demand: Demand) -> Waiting | None:
+    if draft.world.secrets is None or not (message := missing_secrets(draft, secret_names(demand.run))):
+        return None
+    draft.fail(demand.target, "missing-secret", message)
+    return Waiting(demand.target, "missing-secret", message, True)
+
+
+def give_up_waiting(draft: PlanDraft, demand: Demand, why: str) -> bool:
+    """Only a `retry` that includes `no-capacity` limits how long a run waits for a machine."""
+    retry, record = demand.run.retry, draft.runs[demand.run.name]
+    if not retry or "no-capacity" not in retry.on_events or record.phase != "waiting":
+        return False
+    if record.waiting_since is None or draft.now - record.waiting_since <= retry.duration:
+        return False
+    reason = f"it found no capacity within its retry duration of {span(retry.duration)}: {why}"
+    finish(draft, record, demand.run, Verdict("failed", reason))
+    return True

@@ -1,0 +1,43 @@
+"""Pins the commit of a run's remote repository before any machine is paid for. Retries keep it."""
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fingerprints import fingerprint
+from reconciler.core.model.plans import Waiting
+from reconciler.core.model.records import Records, RunRecord
+from reconciler.core.model.reports import Unreadable
+from reconciler.spec.desired import Desired
+from reconciler.spec.runs import Run
+
+
+def _moving_ref(run: Run) -> tuple[str, str | None] | None:
+    return next(((repo.url, repo.branch) for repo in run.repos if repo.url and not repo.hash), None)
+
+
+def _is_pinned(record: RunRecord) -> bool:
+    return record.repo_commit is not None and not record.scheduled
+
+
+def refs_to_resolve(desired: Desired, records: Records, now: float) -> set[tuple[str, str | None]]:
+    def may_start(run: Run, record: RunRecord | None) -> bool:
+        if record is None or record.rerun or record.withdrawn:
+            return True
+        due = record.live and not _is_pinned(record) and (record.not_before or now) <= now
+        return due or record.fingerprint != fingerprint(run, desired.files.get(f"run/{run.name}", ()))
+
+    return {
+        ref for run in desired.runs.values() if (ref := _moving_ref(run)) and may_start(run, records.runs.get(run.name))
+    }
+
+
+def pin_repo(draft: PlanDraft, run: Run) -> Waiting | None:
+    ref, record, target = _moving_ref(run), draft.runs[run.name], f"run/{run.name}"
+    if ref is None or _is_pinned(record) or not draft.world.refreshed:
+        return None
+    commit = draft.world.repo_commits.get(ref)
+    if isinstance(commit, str):
+        draft.edit_run(record, repo_commit=commit)
+        return None
+    if isinstance(commit, Unreadable):
+        draft.fail(target, "repo-unreadable", commit.message)
+        return Waiting(target, "repo-unreadable", commit.message, True)
+    return Waiting(target, "repo", "its repository is looked up in the next pass")

@@ -1,0 +1,146 @@
+"""Keeps a service at its number of replicas, and replaces old ones without a gap where there is room."""
+
+from dataclasses import replace
+
+from reconciler.core.draft import Draft, PlanDraft, free_numbers
+from reconciler.core.fingerprints import digest, fingerprint
+from reconciler.core.model.records import Job, RunRecord
+from reconciler.core.runs.attempts import finish, next_failures
+from reconciler.core.runs.demands import Member
+from reconciler.core.runs.jobs import LIMITS, count, never_ran, stop, verdict_of
+from reconciler.core.runs.members import Group, groups_of
+from reconciler.core.timing import RUN_BACKOFF, backoff
+from reconciler.spec.runs import Service
+
+
+def groups_by_fingerprint(draft: Draft, service: Service) -> dict[str, Group]:
+    files = draft.desired.files.get(f"run/{service.name}", ())
+    return {
+        fingerprint(group.run, files) + (f"-{digest(group.name, 6)}" if group.name else ""): group
+        for group in groups_of(service)
+    }
+
+
+def replicas_of(draft: Draft, service: Service) -> list[Job]:
+    return [job for job in draft.jobs_of(service.name) if job.live and not job.stop_reason]
+
+
+def is_current(draft: Draft, job: Job, groups: dict[str, Group]) -> bool:
+    return job.label.fingerprint in groups and job.label.submitted_at == draft.runs[job.label.run].submitted_at
+
+
+def answers(draft: Draft, job: Job) -> bool:
+    return job.ready and (job.instance is None or draft.instances[job.instance].unreachable_since is None)
+
+
+def is_serving(draft: Draft, service: Service) -> bool:
+    """Every replica is up to date and ready."""
+    if service.name not in draft.runs:
+        return False
+    groups = groups_by_fingerprint(draft, service)
+    ready = [job for job in replicas_of(draft, service) if answers(draft, job) and is_current(draft, job, groups)]
+    return sum(job.label.blocks if job.engine else 1 for job in ready) >= sum(group.size for group in groups.values())
+
+
+def tend_service(draft: PlanDraft, service: Service, record: RunRecord) -> tuple[Member, ...]:
+    """Stops the replicas that should go, and returns those to start now."""
+    record = _count_endings(draft, service, record)
+    replicas = replicas_of(draft, service)
+    if not record.live:
+        for job in replicas:
+            stop(draft, job, record.reason)
+        return ()
+    groups = groups_by_fingerprint(draft, service)
+    on_engine = next((job for job in replicas if job.engine), None)
+    if on_engine and _update_on_engine(draft, on_engine, record, groups):
+        return ()
+
+    wanted = sum(group.size for group in groups.values())
+    fresh = _trim_surplus(draft, [job for job in replicas if _is_fresh(draft, job, groups)], groups)
+    stale = _trim_stale(draft, [job for job in replicas if not _is_fresh(draft, job, groups)], fresh, wanted)
+    draft.edit_run(record, phase="active" if fresh or stale or not wanted else "waiting")
+
+    numbers = free_numbers(job.label.replica for job in draft.jobs_of(service.name) if job.live)
+    missing = [
+        Member(group, key, replica=next(numbers))
+        for key, group in groups.items()
+        for _ in range(group.size - sum(job.label.fingerprint == key for job in fresh))
+    ]
+    # An update runs at most one replica more than is asked for.
+    return tuple(missing[: max(wanted + 1 - len(fresh) - len(stale), 0)])
+
+
+def _is_fresh(draft: Draft, job: Job, groups: dict[str, Group]) -> bool:
+    """A replica never ends by itself, so one on a draining machine has to be moved."""
+    return job.instance is not None and not draft.instances[job.instance].draining and is_current(draft, job, groups)
+
+
+def _count_endings(draft: PlanDraft, service: Service, record: RunRecord) -> RunRecord:
+    for job in draft.jobs_of(service.name):
+        if job.live or job.counted:
+            continue
+        count(draft, job)
+        if (job.stop_reason and job.ending in ("stopped", "exited")) or never_ran(job) or not record.live:
+            continue
+        verdict = verdict_of(job)
+        reason = f"replica {job.label.replica} {verdict.reason}"
+        if job.ending in LIMITS:
+            record = finish(
+                draft, draft.edit_run(record, ended_at=job.ended_at), service, verdict._replace(reason=reason)
+            )
+            continue
+        failures = next_failures(record.failures, job)
+        not_before = (job.ended_at or draft.now) + backoff(RUN_BACKOFF, failures)
+        record = draft.edit_run(
+            record,
+            failures=failures,
+            not_before=not_before,
+            waiting_since=not_before,
+            exit_code=job.exit_code,
+            reason=reason,
+        )
+        draft.note("retry", f"run/{service.name}", reason)
+    return record
+
+
+def _update_on_engine(draft: PlanDraft, job: Job, record: RunRecord, groups: dict[str, Group]) -> bool:
+    """The engine does the rolling itself. False if the service cannot stay there."""
+    (key, group), *others = groups.items()
+    fleet = draft.desired.fleets.get(job.label.fleet)
+    if others or not group.size or fleet is None:
+        return False
+    neighbours = sum(one.label.blocks for one in draft.engine_jobs() if one.live and one.label.fleet == fleet.name)
+    most = fleet.nodes.max if fleet.nodes else None
+    size = group.size if most is None else min(group.size, max(most - neighbours, 0) + job.label.blocks)
+    if size < group.size:
+        message = f"fleet {fleet.name} has room for {size} of its {group.size} replicas"
+        draft.wait(f"run/{record.name}", "fleet-full", message)
+    label = replace(job.label, fingerprint=key, submitted_at=record.submitted_at, blocks=size)
+    if label != job.label:
+        draft.edit_job(job, label=label, outdated=True, ready=False)
+    draft.edit_run(record, phase="active")
+    return True
+
+
+def _most_advanced_first(draft: Draft, jobs: list[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: (not answers(draft, job), job.phase != "running", job.label.replica))
+
+
+def _trim_surplus(draft: Draft, fresh: list[Job], groups: dict[str, Group]) -> list[Job]:
+    kept = []
+    for key, group in groups.items():
+        jobs = _most_advanced_first(draft, [job for job in fresh if job.label.fingerprint == key])
+        kept += jobs[: group.size]
+        for job in jobs[group.size :]:
+            stop(draft, job, "the service has more replicas than it asks for")
+    return kept
+
+
+def _trim_stale(draft: Draft, stale: list[Job], fresh: list[Job], wanted: int) -> list[Job]:
+    """An old replica stays for as long as it makes up the number of ready ones."""
+    needed = max(wanted - sum(answers(draft, job) for job in fresh), 0)
+    kept = [job for job in _most_advanced_first(draft, stale) if job.ready][:needed]
+    for job in stale:
+        if job not in kept:
+            stop(draft, job, "a newer replica replaces it")
+    return kept

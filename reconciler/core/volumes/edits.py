@@ -1,0 +1,148 @@
+"""Follows edits to volume documents. No edit, and no removed file, deletes data."""
+
+from dataclasses import replace
+
+from reconciler.core.clouds import DISK_DOLLARS_PER_GB_MONTH, ENGINES, cloud_settings
+from reconciler.core.draft import Draft, PlanDraft
+from reconciler.core.model.plans import Action
+from reconciler.core.model.records import VolumeRecord
+from reconciler.core.model.requests import VolumeRequest
+from reconciler.core.placement.floor import Floor
+from reconciler.core.runs.members import volume_names
+from reconciler.core.timing import finite, span
+from reconciler.core.volumes.mounts import holders
+from reconciler.core.volumes.zones import choose_zone
+from reconciler.spec.volumes import Volume
+
+
+def monthly_cost(volume: VolumeRecord) -> float | None:
+    rate = DISK_DOLLARS_PER_GB_MONTH.get(volume.backend)
+    return None if rate is None else rate * (volume.size or volume.request.size)
+
+
+def external_id(volume: Volume) -> str | None:
+    return volume.volume_id or volume.claim_name
+
+
+def users_of(draft: Draft, name: str) -> list[str]:
+    """The runs that use the volume or wait to."""
+    unfinished = (run for run in draft.desired.runs.values() if run.name not in draft.runs or draft.runs[run.name].live)
+    mounting = {job.label.run for job in draft.jobs.values() if job.live and name in dict(job.label.volumes)}
+    return sorted(mounting | {run.name for run in unfinished if name in volume_names(run)})
+
+
+def rename_volumes(draft: PlanDraft) -> None:
+    for name, volume in sorted(draft.desired.volumes.items()):
+        old = volume.renamed_from
+        if old is None or old not in draft.volumes or name in draft.volumes or old in draft.desired.volumes:
+            continue
+        record = draft.volumes.pop(old)
+        draft.volumes[name] = replace(record, request=replace(record.request, name=name))
+        for job in list(draft.jobs.values()):
+            if job.live and old in dict(job.label.volumes):
+                mounts = tuple((name if mounted == old else mounted, path) for mounted, path in job.label.volumes)
+                draft.edit_job(job, label=replace(job.label, volumes=mounts))
+        draft.actions.append(Action("rename", f"volume/{name}", f"it keeps the disk of {old}"))
+
+
+def follow_volume_edits(draft: PlanDraft, floor: Floor) -> None:
+    for name in sorted(draft.desired.volumes.keys() | draft.volumes.keys()):
+        volume, record = draft.desired.volumes.get(name), draft.volumes.get(name)
+        if hold := draft.on_hold(f"volume/{name}"):
+            draft.wait(*hold)
+        elif volume is None:
+            _follow_removal(draft, draft.volumes[name])
+        elif record is None or (_holds_nothing(record) and _differences(volume, record)):
+            _create(draft, floor, volume)
+        elif record.phase != "deleting":
+            _update(draft, volume, record)
+
+
+def _holds_nothing(record: VolumeRecord) -> bool:
+    """Forgetting it loses no disk of ours."""
+    unmade = record.request.cloud_id is None and record.sent_at is None
+    return (
+        unmade
+        or (record.phase == "failed" and record.request.cloud_id is None)
+        or (record.external and not record.attachment)
+    )
+
+
+def _follow_removal(draft: PlanDraft, record: VolumeRecord) -> None:
+    target = f"volume/{record.name}"
+    if _holds_nothing(record) and record.name not in holders(draft):
+        del draft.volumes[record.name]
+        draft.actions.append(Action("remove", target, "it is no longer in git; no disk is deleted"))
+    elif record.phase != "deleting" and not record.external:
+        cost = "" if (dollars := monthly_cost(record)) is None else f", at about ${dollars:.2f} a month"
+        message = f"it is no longer in git and its disk is kept{cost}; `reconciler destroy {target}` deletes it"
+        draft.warn(target, "volume-kept", message)
+
+
+def _create(draft: PlanDraft, floor: Floor, volume: Volume) -> None:
+    target, settings, region = f"volume/{volume.name}", draft.desired.settings, volume.region or ""
+    draft.volumes.pop(volume.name, None)
+    cloud = cloud_settings(settings).get(volume.backend)
+    if volume.backend not in ENGINES and (cloud is None or (cloud.regions is not None and region not in cloud.regions)):
+        draft.wait(target, "no-backend", f"the settings do not turn on {volume.backend} {region}", stuck=True)
+        return
+    if not draft.world.can_read(volume.backend, region):
+        draft.wait(target, "backend-unreadable", f"{volume.backend} {region} cannot be read".replace("  ", " "))
+        return
+    if volume.name in draft.deployment.cleaned_up and not users_of(draft, volume.name):
+        return
+    external = external_id(volume)
+    zone = volume.availability_zone or (choose_zone(floor, volume) if cloud and not external else None)
+    request = VolumeRequest(
+        deployment=settings.name,
+        token=draft.new_token(),
+        name=volume.name,
+        region="" if volume.backend in ENGINES else region,
+        zone=zone,
+        size=volume.size or 0,
+        cloud_id=external,
+        tags=(volume.tags or {}) | ((cloud and cloud.tags) or {}),
+        storage_class=volume.storage_class_name,
+        access_modes=volume.access_modes or (),
+    )
+    draft.volumes[volume.name] = VolumeRecord(volume.backend, request, draft.now, external=external is not None)
+    draft.edit_deployment(cleaned_up=tuple(name for name in draft.deployment.cleaned_up if name != volume.name))
+    if external:
+        draft.actions.append(Action("create", target, f"it stands for the existing disk {external}"))
+
+
+def _differences(volume: Volume, record: VolumeRecord) -> list[str]:
+    """The edits that only another disk could satisfy."""
+    request = record.request
+    same = {
+        "backend": volume.backend == record.backend,
+        "region": volume.backend in ENGINES or volume.region == request.region,
+        "availability_zone": volume.availability_zone in (None, request.zone),
+        "volume_id": external_id(volume) == request.cloud_id
+        if record.external
+        else external_id(volume) in (None, request.cloud_id),
+        "size": record.external or volume.size is None or volume.size >= request.size,
+    }
+    return [name for name, unchanged in same.items() if not unchanged]
+
+
+def _update(draft: PlanDraft, volume: Volume, record: VolumeRecord) -> None:
+    target = f"volume/{volume.name}"
+    if changed := _differences(volume, record):
+        message = f"changing its {', '.join(changed)} needs a new disk, so it is left as it is; use a new name for one"
+        draft.fail(target, "volume-edit-refused", message)
+        draft.wait(target, "volume-edit-refused", message, stuck=True)
+        return
+    if not record.external and volume.size and volume.size > record.request.size and record.sent_at is None:
+        record = draft.edit_volume(record, request=replace(record.request, size=volume.size))
+    keep_for = finite(volume.auto_cleanup_duration)
+    if (
+        keep_for
+        and record.phase == "active"
+        and not (record.external or record.attachment or users_of(draft, volume.name))
+    ):
+        unused = draft.now - (record.last_used_at or record.created_at)
+        if unused >= keep_for and draft.world.can_read(record.backend, record.request.region):
+            reason = f"it has been unused for its auto_cleanup_duration of {span(keep_for)}"
+            draft.edit_volume(record, phase="deleting", end_reason=reason)
+            draft.edit_deployment(cleaned_up=(*draft.deployment.cleaned_up, volume.name))
