@@ -22,6 +22,14 @@ _READS = Config(
 # Were the SDK to repeat a write, a refusal of the second try would hide that the first may have worked.
 _WRITES = _READS.merge(Config(read_timeout=60, retries={"mode": "standard", "total_max_attempts": 1}))
 _SDK_ERRORS = (BotoCoreError, ClientError, ResponseParserError)
+_WRITES_WITH_RESULTS = {
+    "allocate_address",
+    "create_network_interface",
+    "create_security_group",
+    "create_volume",
+    "run_instances",
+    "terminate_instances",
+}
 
 # Seconds between tries of a call that names something too new for all of EC2 to know of.
 LAG_PAUSES = (0.25, 0.5, 1, 2, 4, 8)
@@ -46,7 +54,7 @@ class Api:
         except _SDK_ERRORS as error:
             raise classify(error, name) from None
         # botocore reads any well-formed page, such as a proxy's, as a result with nothing in it.
-        if not writes and set(reply) <= {"ResponseMetadata"}:
+        if (not writes or operation in _WRITES_WITH_RESULTS) and set(reply) <= {"ResponseMetadata"}:
             raise Failure(Unknown(f"{name}: the answer was empty"))
         return reply
 

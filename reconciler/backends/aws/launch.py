@@ -42,8 +42,6 @@ def _run(region: Region, request: LaunchRequest, resolved: Resolved) -> MachineR
         reply = region.write("run_instances", _NOT_YET, **params)
     except Failure as failure:
         return _after(failure, region, request)
-    if not reply.get("Instances"):
-        raise Failure(Unknown(f"AWS RunInstances in {region.name}: the answer named no machine"))
     return _report(reply["Instances"][0], region, request)
 
 

@@ -39,8 +39,6 @@ def create(region: Region, request: VolumeRequest) -> DiskReport:
         if failure.code == "IdempotentParameterMismatch":
             raise Failure(Unknown(f"{failure} An earlier try made a volume that is not listed.")) from None
         raise
-    if "VolumeId" not in volume:
-        raise Failure(Unknown(f"AWS CreateVolume in {region.name}: the answer named no volume"))
     return _report(volume | {"Tags": tag_list(tags)}, region, request)
 
 
