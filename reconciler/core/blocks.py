@@ -34,7 +34,7 @@ def why_indivisible(hardware: Hardware, blocks: Blocks) -> str:
 
 
 def share_of(hardware: Hardware, total: int, taken: int) -> Hardware:
-    if taken == total:
+    if total == 1:
         return hardware
     return hardware._replace(
         cpus=hardware.cpus // total * taken,
@@ -61,7 +61,9 @@ def blocks_to_cover(hardware: Hardware, total: int, shape: Shape) -> int:
 
 def needed_blocks(hardware: Hardware, total: int, shape: Shape, whole: bool = False) -> int | None:
     """The smallest share that matches, or None. A larger share can only overshoot a maximum by more."""
-    taken = total if whole or total == 1 else blocks_to_cover(hardware, total, shape)
+    if whole or total == 1:
+        return total if fits(hardware, shape) else None
+    taken = blocks_to_cover(hardware, total, shape)
     return taken if fits(share_of(hardware, total, taken), shape) else None
 
 

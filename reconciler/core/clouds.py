@@ -15,6 +15,9 @@ DISK_LIMITS = {"aws": Range(100, 16384), "gcp": Range(20, 32768)}
 # List prices in the cheapest US regions, for gp3 and pd-balanced.
 DISK_DOLLARS_PER_GB_MONTH = {"aws": 0.08, "gcp": 0.10}
 
+_HYPERDISK_ONLY = ("a3-ultragpu", "a4", "a4x", "c4", "c4a", "c4d", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4")
+_HYPERDISK_PREFIXES = tuple(f"{series}-" for series in _HYPERDISK_ONLY)
+
 _AWS_QUOTAS = {"g": "G and VT", "gr": "G and VT", "vt": "G and VT", "p": "P", "inf": "Inf", "trn": "Trn", "dl": "DL"}
 
 
@@ -26,6 +29,11 @@ def quota_family(offer: Offer) -> str:
     if hardware.gpu_name == "A100" and hardware.gpu_memory > 40:
         return "A100_80GB"
     return hardware.gpu_name or "CPU"
+
+
+def takes_only_hyperdisk(instance_type: str) -> bool:
+    """These GCP series cannot attach the pd-balanced disks that our volumes are."""
+    return instance_type.startswith(_HYPERDISK_PREFIXES)
 
 
 def cloud_settings(settings: Settings) -> dict[str, CloudSettings]:

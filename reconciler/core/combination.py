@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from reconciler.core.gpus import vendor_of
+from reconciler.core.matching import needs_gpus
 from reconciler.core.requirements import Requirement, Shape
 from reconciler.spec.ranges import Range
 
@@ -67,6 +68,7 @@ _OTHER_RULES: tuple[Rule, ...] = (
     ("regions", _common),
     ("availability_zones", _common),
     ("instance_types", _common),
+    ("volumes", max),
     ("resources.shm_size", min),
     ("idle_duration", min),
     ("tags", _all_tags),
@@ -88,6 +90,14 @@ def combine(fleet: Requirement, run: Requirement) -> Requirement | Conflict:
     if shape.gpu_names == () and shape.gpu_count.min:
         return Conflict("resources.gpu.name", fleet.shape.gpu_names or (), run.shape.gpu_names or ())
     return Requirement(shape, *merged[len(_SHAPE_RULES) :])
+
+
+def with_gpu_floor(side: Requirement) -> Requirement:
+    """`L4:..2` asks for an L4, which a minimum of 0 from the other side would waive. `L4:1..2` means the same."""
+    shape = side.shape
+    if shape.gpu_count.min is None and needs_gpus(shape):
+        return side._replace(shape=shape._replace(gpu_count=Range(1, shape.gpu_count.max)))
+    return side
 
 
 def with_vendor(run: Requirement, has_image: bool) -> Requirement:

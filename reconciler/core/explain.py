@@ -24,7 +24,7 @@ _OFFERS_SHOWN = 3
 _EASIEST_FIRST = (
     *("max_price", "spot_policy", "availability_zones", "regions", "instance_types", "backends", "reservation", "disk"),
     *("gpu.memory", "memory", "cpu", "cpu.arch", "blocks", "gpu.total_memory", "gpu.count", "gpu.compute_capability"),
-    *("gpu.vendor", "gpu.name"),
+    *("volumes", "gpu.vendor", "gpu.name"),
 )
 
 
@@ -44,7 +44,14 @@ def explain(desired: Desired, world: World, offers: OfferIndex, now: float, name
     seating.precondition(party)
     chosen = {job.label.fleet for job in whole.records.jobs.values() if job.live and job.label.run == name}
     verdicts = [_verdict(seating, pool, party, chosen) for pool in seating.placer.candidates(party)]
-    verdicts.sort(key=lambda one: (one.code != "chosen", one.code != "outranked", one.offers[:1] or (), one.fleet))
+    verdicts.sort(
+        key=lambda one: (
+            one.code != "chosen",
+            one.code != "outranked",
+            [offer.price for offer in one.offers[:1]],
+            one.fleet,
+        )
+    )
     return Explanation(name, _summary(whole, name), tuple(verdicts))
 
 
@@ -119,6 +126,7 @@ def _nearest_miss(market: Market, terms: Terms, filters: dict[str, int]) -> Near
         hints = {
             "max_price": f"`max_price: {offer.price:g}` would allow it",
             "spot_policy": "`spot_policy: auto`, on the fleet and the run, would allow it",
+            "volumes": "it takes only Hyperdisk: make such a disk, and register it with `volume_id`",
             "gpu.memory": f"its GPUs have {offer.hardware.gpu_memory:g} GB each",
         }
         return NearMiss(offer, failed, hints.get(failed[0], "") if len(failed) == 1 else "")

@@ -11,8 +11,9 @@ from hashlib import sha256
 from typing import Any
 
 from reconciler.redaction import redact_urls
-from reconciler.spec.base import Model
+from reconciler.spec.base import NEVER, Model
 from reconciler.spec.desired import JobFile
+from reconciler.spec.profiles import Retry
 from reconciler.spec.runs import Run
 
 VERSION = "v1"
@@ -28,6 +29,17 @@ EXECUTED = frozenset(
 # Policy that can also be written inside a group, and secrets.
 _NOT_EXECUTED = frozenset({"replicas", "ports", "spot_policy", "reservation", "local_port", "scaling", "router"})
 _SECRET = frozenset({"registry_auth", "ssh_key"})
+_UNORDERED = frozenset({"backends", "regions", "availability_zones", "instance_types", "fleets", "depends_on"})
+# Where the default is None, the value that says the same in so many words.
+_MEANS_UNSET = {
+    **dict.fromkeys(("nvcc", "docker", "privileged"), False),
+    **dict.fromkeys(("max_duration", "inactivity_duration"), NEVER),
+    **dict.fromkeys(("placement", "startup_order"), "any"),
+    "gpu": None,
+    "spot_policy": "on-demand",
+    "creation_policy": "reuse-or-create",
+    "stop_criteria": "all-done",
+}
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -56,20 +68,22 @@ def canonical(value: object, leave_out: frozenset[str] = _SECRET) -> Any:
 def _canonical_field(name: str, value: Any, leave_out: frozenset[str]) -> Any:
     """An empty mapping means that the field is as good as unwritten."""
     match name, value:
-        case ("gpu", None) | ("nvcc" | "docker", False):
+        case _ if name in _MEANS_UNSET and value == _MEANS_UNSET[name]:
             return {}
+        case _, tuple() if name in _UNORDERED:
+            return sorted({word.lower() for word in value})
         case "gpu", _:
             names = {"name": sorted({model.lower() for model in value.name})} if value.name else {}
             return canonical(value) | {"count": canonical(value.count)} | names
-        case "retry", Model():
-            return [sorted(value.on_events), canonical(value.duration)]  # type: ignore[attr-defined]
+        case "retry", Retry():
+            return [sorted(value.on_events), canonical(value.duration)]
         case "commands" | "init" | "setup", _:
             return [command.strip() for command in value]
         case "shell", "sh" | "bash":
             return f"/bin/{value}"
         case "url", str():
             return redact_urls(value)
-        case "volumes" | "tags", tuple():
+        case "volumes" | "hosts" | "cron", tuple():
             return sorted(canonical(value), key=_encode)
     return canonical(value, leave_out)
 

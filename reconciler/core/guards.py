@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from reconciler.core.clouds import cloud_settings
-from reconciler.core.model.plans import Plan
-from reconciler.core.model.records import Deployment, Records
+from reconciler.core.model.plans import Action, Plan
+from reconciler.core.model.records import Deployment, Instance, Records
+from reconciler.core.model.requests import AttachRequest
 from reconciler.spec.desired import Desired
 from reconciler.spec.settings import Budget
 
@@ -22,11 +23,9 @@ _CENT = 0.005
 
 def mass_removal(desired: Desired, before: Records, plan: Plan) -> str | None:
     """Machines that an edit replaces, and those that idle out, are not being removed."""
-    machines = [
-        one for one in before.instances.values() if one.in_service and not one.draining and (one.is_cloud or one.joined)
-    ]
-    reasons = (plan.records.instances[one.id].draining or "" for one in machines if one.id in plan.records.instances)
-    removed_machines = sum(reason.endswith("no longer wanted") or reason.startswith("nodes.max") for reason in reasons)
+    machines = [one.id for one in before.instances.values() if _is_in_use(one)]
+    after = filter(None, map(plan.records.instances.get, machines))
+    removed_machines = sum(instance.drain_cause in ("removed", "surplus") for instance in after)
     runs = {job.label.run for job in before.jobs.values() if job.live and not job.stop_reason}
     for removed, live, what in (
         (removed_machines, len(machines), "machines"),
@@ -38,6 +37,10 @@ def mass_removal(desired: Desired, before: Records, plan: Plan) -> str | None:
                 f"or add a commit with the trailer `{PRUNE_TRAILER}: prune`"
             )
     return None
+
+
+def _is_in_use(instance: Instance) -> bool:
+    return instance.in_service and not instance.draining and (instance.is_cloud or instance.joined)
 
 
 def old_commit(commit: str, applied: str | None, is_ancestor_of_applied: bool | None) -> str | None:
@@ -82,14 +85,15 @@ class Review:
     destroys: tuple[tuple[str, str, str], ...]  # kind, target, and the record it concerns
     launches: tuple[tuple[str, int], ...]  # by fleet
     cost_limit: float
+    stuck: tuple[str, ...] = ()  # the targets that were known to be going nowhere
 
 
 def _destroyed_by(plan: Plan) -> set[tuple[str, str, str]]:
-    forced = (one for one in plan.actions if getattr(one.request, "force", False))
-    return {
-        (one.kind, one.target, one.subject or "")
-        for one in (*forced, *(a for a in plan.actions if a.kind in _DESTRUCTIVE))
-    }
+    return {(one.kind, one.target, one.subject or "") for one in plan.actions if _is_destructive(one)}
+
+
+def _is_destructive(action: Action) -> bool:
+    return action.kind in _DESTRUCTIVE or (isinstance(action.request, AttachRequest) and action.request.force)
 
 
 def _launches(plan: Plan) -> Counter[str]:
@@ -102,9 +106,14 @@ def _peak_cost(plan: Plan) -> float:
 
 
 def review_of(plan: Plan, before: Deployment) -> Review:
-    launches = tuple(sorted(_launches(plan).items()))
     return Review(
-        before.name, plan.commit, before.applied_commit, tuple(sorted(_destroyed_by(plan))), launches, _peak_cost(plan)
+        deployment=before.name,
+        commit=plan.commit,
+        applied_commit=before.applied_commit,
+        destroys=tuple(sorted(_destroyed_by(plan))),
+        launches=tuple(sorted(_launches(plan).items())),
+        cost_limit=_peak_cost(plan),
+        stuck=tuple(one.target for one in plan.waiting if one.stuck),
     )
 
 
@@ -116,20 +125,28 @@ def stale_plan(review: Review, fresh: Plan, before: Deployment) -> str | None:
         return f"it was made for commit {review.commit[:8]}, not {fresh.commit[:8]}"
     if before.applied_commit not in (review.applied_commit, review.commit):
         return f"commit {(before.applied_commit or '')[:8]} has been applied since it was made"
+    return _more_destroyed(review, fresh) or _other_launches(review, fresh)
+
+
+def _more_destroyed(review: Review, fresh: Plan) -> str | None:
     agreed = {target for _, target, _ in review.destroys if target.startswith("instance/")}
-    extra = [
-        (kind, target)
-        for kind, target, subject in sorted(_destroyed_by(fresh) - set(review.destroys))
-        if target not in agreed
-    ]
-    if extra:
-        return f"it would now also {_and(f'{kind} {target}' for kind, target in extra)}"
-    more = _launches(fresh) - Counter(dict(review.launches))
-    if _launches(fresh) and _peak_cost(fresh) > review.cost_limit + _CENT:
-        added = f", with more launches in {_and(sorted(more))}" if more else ""
-        return f"it would now cost ${_peak_cost(fresh):.2f} an hour, not ${review.cost_limit:.2f}{added}"
+    unseen = sorted(_destroyed_by(fresh) - set(review.destroys))
+    extra = [f"{kind} {target}" for kind, target, _ in unseen if target not in agreed]
+    return f"it would now also {_and(extra)}" if extra else None
+
+
+def _other_launches(review: Review, fresh: Plan) -> str | None:
+    agreed, launches, cost = Counter(dict(review.launches)), _launches(fresh), _peak_cost(fresh)
+    more = _and(sorted(launches - agreed))
+    if launches and cost > review.cost_limit + _CENT:
+        added = f", with more launches in {more}" if more else ""
+        return f"it would now cost ${cost:.2f} an hour, not ${review.cost_limit:.2f}{added}"
     if more:
-        return f"it would now launch more machines in {_and(sorted(more))}"
+        return f"it would now launch more machines in {more}"
+    # Fewer launches alone are no fault: a plan that has been applied already has none left.
+    stuck = [one for one in fresh.waiting if one.code == "no-offers" and one.target not in review.stuck]
+    if stuck and agreed - launches:
+        return f"{stuck[0].target} would now wait: {stuck[0].message}"
     return None
 
 

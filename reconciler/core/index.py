@@ -11,7 +11,7 @@ from itertools import accumulate
 from operator import and_, attrgetter, or_
 from typing import TypeVar
 
-from reconciler.core.clouds import DISK_LIMITS
+from reconciler.core.clouds import DISK_LIMITS, takes_only_hyperdisk
 from reconciler.core.matching import capability_of, disk_size, in_zones
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.requirements import Requirement, Shape
@@ -71,6 +71,9 @@ class OfferIndex:
         self.by_type: dict[str, int] = _regroup(kinds, lambda kind: kind[1].lower())
         self.by_backend: dict[str, int] = _regroup(kinds, lambda kind: kind[2])
         self._by_disk = _regroup(kinds, lambda kind: (kind[0].disk, DISK_LIMITS.get(kind[2])))
+        self._hyperdisk_only = union(
+            mask for (_, name, backend), mask in kinds.items() if backend == "gcp" and takes_only_hyperdisk(name)
+        )
 
         places = _masks_by(self.offers, attrgetter("region", "zones", "spot", "needs_reservation"))
         self.by_region: dict[str, int] = _regroup(places, lambda place: place[0].lower())
@@ -112,6 +115,8 @@ class OfferIndex:
         if requirement.instance_types is not None:
             yield "instance_types", _any_of(self.by_type, requirement.instance_types)
         yield from self._shape_filters(requirement.shape)
+        if requirement.persistent_disk:
+            yield "volumes", self.everything & ~self._hyperdisk_only
         if requirement.spot is not None:
             yield "spot_policy", self._by_spot.get(requirement.spot, 0)
         yield "reservation", self._by_spot.get(False, 0) if requirement.reservation else self._unreserved

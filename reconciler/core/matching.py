@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.core.clouds import DISK_LIMITS, zone_is_in
+from reconciler.core.clouds import DISK_LIMITS, takes_only_hyperdisk, zone_is_in
 from reconciler.core.gpus import compute_capability
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.requirements import Requirement, Shape
@@ -40,6 +40,10 @@ def _gpu_failures(hardware: Hardware, shape: Shape) -> Iterator[str]:
         yield "gpu.total_memory"
     if shape.compute_capability and capability_of(hardware) < shape.compute_capability:
         yield "gpu.compute_capability"
+
+
+def needs_gpus(shape: Shape) -> bool:
+    return not fits(Hardware(cpus=1, memory=0), shape._replace(cpus=Range(), memory=Range(), arch=None))
 
 
 def capability_of(hardware: Hardware) -> tuple[int, int]:
@@ -81,9 +85,11 @@ def term_failures(offer: Offer, requirement: Requirement) -> Iterator[str]:
         yield "availability_zones"
     if not listed(offer.instance_type, requirement.instance_types):
         yield "instance_types"
+    if requirement.persistent_disk and offer.backend == "gcp" and takes_only_hyperdisk(offer.instance_type):
+        yield "volumes"
     if requirement.spot is not None and requirement.spot != offer.spot:
         yield "spot_policy"
-    if offer.spot if requirement.reservation else offer.needs_reservation:
+    if (requirement.reservation and offer.spot) or (offer.needs_reservation and not requirement.reservation):
         yield "reservation"
     if disk_for(offer, requirement.disk) is None:
         yield "disk"

@@ -19,10 +19,8 @@ _NEARLY = 0.9
 
 
 def add_notices(draft: PlanDraft, index: OfferIndex) -> None:
-    unreadable = dict(draft.world.unreadable) | {
-        k: v for k, v in draft.world.stock.items() if isinstance(v, Unreadable)
-    }
-    for (backend, region), problem in unreadable.items():
+    no_stock = {place: stock for place, stock in draft.world.stock.items() if isinstance(stock, Unreadable)}
+    for (backend, region), problem in {**draft.world.unreadable, **no_stock}.items():
         where = "" if region == "*" or region in problem.message else f"{region}: "
         draft.fail(f"backend/{backend}", "backend-unreadable", where + problem.message)
     for waiting in draft.waiting.values():
@@ -36,9 +34,8 @@ def add_notices(draft: PlanDraft, index: OfferIndex) -> None:
 
 def _warn_of_open_ssh(draft: PlanDraft) -> None:
     clouds = cloud_settings(draft.desired.settings)
-    for backend in {
-        backend for backend, _ in set(draft.deployment.footprint) - set(draft.world.records.deployment.footprint)
-    }:
+    new_places = set(draft.deployment.footprint) - set(draft.world.records.deployment.footprint)
+    for backend, _ in new_places:
         if backend in clouds and clouds[backend].ssh_from is None:
             message = "SSH (keys only) will be open to any address; `ssh_from` in the settings narrows it"
             draft.warn(f"backend/{backend}", "ssh-open", message)
@@ -54,11 +51,8 @@ def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
         target = f"{'fleet' if document.type == 'fleet' else 'run'}/{document.name}"
         for region in document.regions or ():
             if region.lower() not in index.by_region and region not in (LOCAL, REMOTE):
-                draft.warn(
-                    target,
-                    "unknown-region",
-                    f"the catalog has no region {region}{_nearest(region, list(index.by_region))}",
-                )
+                hint = _nearest(region, list(index.by_region))
+                draft.warn(target, "unknown-region", f"the catalog has no region {region}{hint}")
         if document.resources and (gpu := document.resources.gpu):
             _hint_at_gpu(draft, target, gpu, cards)
 

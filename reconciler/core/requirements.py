@@ -37,6 +37,7 @@ class Requirement(NamedTuple):
     regions: tuple[str, ...] | None = None
     zones: tuple[str, ...] | None = None
     instance_types: tuple[str, ...] | None = None
+    persistent_disk: bool = False  # it mounts one of our GCP volumes, which some series cannot attach
     # Carried to the launch, and never used for choosing:
     shm_size: float | None = None
     idle_duration: float | None = None

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from reconciler.spec.base import Folded, Many, Model
 from reconciler.spec.fleets import ProxyJump
 from reconciler.spec.scalars import Amount, PortNumber
-from reconciler.spec.texts import BackendName, Image, Login, Name, Network, Tags, Word, matching
+from reconciler.spec.texts import BackendName, Image, Login, Name, Network, PlaceName, Tags, Word, matching
 
 _check_state = matching(r"local|git|(s3|gs)://[^/\s@]+/.*[^/]", "`local`, `git`, s3://BUCKET/KEY or gs://BUCKET/KEY")
 
@@ -17,7 +17,7 @@ def _state(text: str) -> str:
 
 
 class CloudSettings(Model):
-    regions: Many[Word] | None = Field(None, description="The regions to use; default all.")
+    regions: Many[PlaceName] | None = Field(None, description="The regions to use; default all.")
     image: Word | None = Field(None, description="The machine image to boot.")
     cpu_image: Word | None = Field(None, description="The image for machines without GPUs.")
     arm_image: Word | None = Field(None, description="The image for ARM machines.")

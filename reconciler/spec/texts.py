@@ -144,6 +144,7 @@ GroupName = Annotated[
 ]
 Word = Annotated[str, AfterValidator(_word)]
 BackendName = Annotated[Word, AfterValidator(lambda name: name.lower())]
+PlaceName = BackendName  # a region or a zone, which the clouds spell in lower case
 Image = Annotated[str, AfterValidator(matching(r"[^\s-]\S*", "an image such as ubuntu:24.04"))]
 AbsolutePath = Annotated[str, AfterValidator(_absolute_path)]
 JobPath = Annotated[str, AfterValidator(_job_path)]

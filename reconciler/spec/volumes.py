@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, fie
 
 from reconciler.spec import scalars
 from reconciler.spec.base import NEVER, Folded, Many, Model, shown
-from reconciler.spec.texts import BackendName, Name, Tags, Word
+from reconciler.spec.texts import BackendName, Name, PlaceName, Tags, Word
 
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
 
@@ -31,8 +31,8 @@ class Volume(Model):
     type: Folded[Literal["volume"]] = Field("volume", description="A disk that outlives runs.")
     name: Name = Field(description="The volume's name.")
     backend: BackendName = Field(description="`aws`, `gcp` or `kubernetes`.")
-    region: Word | None = Field(None, description="Its region; required on AWS and GCP.")
-    availability_zone: Word | None = Field(None, description="Its zone; by default one is picked.")
+    region: PlaceName | None = Field(None, description="Its region; required on AWS and GCP.")
+    availability_zone: PlaceName | None = Field(None, description="Its zone; by default one is picked.")
     size: _WholeSize | None = Field(None, description="The size of a new disk, rounded down to whole GB.")
     volume_id: Word | None = Field(None, description="An existing disk, which is never formatted or deleted.")
     auto_cleanup_duration: scalars.IdleLimit = Field(

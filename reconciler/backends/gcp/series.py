@@ -2,10 +2,10 @@
 
 from reconciler.backends.gcp.errors import refusal
 from reconciler.backends.gcp.names import leaf
+from reconciler.core.clouds import takes_only_hyperdisk
 from reconciler.core.model.machines import Offer
 
-_HYPERDISK_ONLY = ("a3-ultragpu", "a4", "a4x", "c4", "c4a", "c4d", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4")
-_GVNIC_ONLY = (*_HYPERDISK_ONLY, "a3", "c3", "c3d", "h3", "m3", "t2a", "z3")
+_GVNIC_ONLY = ("a3", "c3", "c3d", "h3", "m3", "t2a", "z3")  # and those that take only Hyperdisk
 _COMPACT = ("a2", "a3", "a4", "c2", "c2d", "c3", "c3d", "c4", "c4d", "g2", "g4", "h3", "n2", "n2d")
 
 _N1_GPUS = ("P4", "P100", "T4", "V100")
@@ -16,11 +16,11 @@ def _is_in(instance_type: str, series: tuple[str, ...]) -> bool:
 
 
 def boot_disk_type(instance_type: str) -> str:
-    return "hyperdisk-balanced" if _is_in(instance_type, _HYPERDISK_ONLY) else "pd-balanced"
+    return "hyperdisk-balanced" if takes_only_hyperdisk(instance_type) else "pd-balanced"
 
 
 def needs_gvnic(instance_type: str) -> bool:
-    return _is_in(instance_type, _GVNIC_ONLY)
+    return takes_only_hyperdisk(instance_type) or _is_in(instance_type, _GVNIC_ONLY)
 
 
 def can_be_compact(instance_type: str) -> bool:

@@ -148,7 +148,7 @@ def _terminate(draft: PlanDraft, instance: Instance) -> Action | None:
         draft.wait(target, "terminating", f"{reason}; the cloud is shutting it down")
     else:
         action = _call("terminate", instance, reason, machine_ref(instance, draft.deployment.name))
-        return replace(action, replaces=instance.fleet in draft.desired.fleets and "no longer meets" in reason)
+        return replace(action, replaces=instance.drain_cause == "outdated")
     return None
 
 

@@ -66,7 +66,7 @@ def _follow_removal(draft: PlanDraft, name: str, machines: list[Instance]) -> No
             )
             draft.warn(f"instance/{instance.name}", "orphan", message)
         else:
-            draft.edit_instance(instance, draining="its fleet is no longer wanted")
+            draft.edit_instance(instance, draining="its fleet is no longer wanted", drain_cause="removed")
 
 
 def record_fleet(draft: PlanDraft, fleet: Fleet, outdated: bool = False) -> None:
@@ -98,7 +98,8 @@ def _mark_outdated(draft: PlanDraft, fleet: Fleet, machines: list[Instance]) -> 
         instance.id: outdated_reason(instance, fleet, requirement) if is_cloud else "its fleet is not a cloud fleet now"
         for instance in machines
     }
-    outdated = any(reasons.values())
+    causes = {key: "outdated" for key, reason in reasons.items() if reason}
+    outdated = bool(causes)
     reasons |= {instance.id: "it was destroyed" for instance in machines if instance.doomed}
     if (most := nodes_of(fleet).max) is not None:
         current = [instance for instance in machines if not reasons[instance.id]]
@@ -106,8 +107,11 @@ def _mark_outdated(draft: PlanDraft, fleet: Fleet, machines: list[Instance]) -> 
             key=lambda instance: (not draft.live_jobs_on(instance), instance.phase != "ready", instance.number)
         )
         reasons |= {instance.id: f"nodes.max is {most}" for instance in current[most:]}
+        causes |= {instance.id: "surplus" for instance in current[most:]}
     for instance in machines:
-        draft.edit_instance(instance, draining=reasons[instance.id], recovered=False)
+        draft.edit_instance(
+            instance, draining=reasons[instance.id], drain_cause=causes.get(instance.id), recovered=False
+        )
     return outdated
 
 

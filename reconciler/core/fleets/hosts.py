@@ -107,8 +107,9 @@ def follow_host_edits(draft: PlanDraft) -> None:
         host = hosts.get(key_of(instance) or "")
         if host is None:
             gone = "its fleet is" if instance.fleet not in draft.desired.fleets else "it is"
-            draft.edit_instance(instance, draining=f"{gone} no longer wanted")
+            draft.edit_instance(instance, draining=f"{gone} no longer wanted", drain_cause="removed")
             continue
+        instance = draft.edit_instance(instance, drain_cause=None)
         if host.fleet.name != instance.fleet:
             instance = _move(draft, instance, host.fleet.name)
         if instance.surveyed:

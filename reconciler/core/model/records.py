@@ -28,6 +28,7 @@ class Instance:
     unreachable_since: float | None = None
     problem: str | None = None  # why it cannot be used just now
     draining: str | None = None  # why it takes no new work and goes once idle
+    drain_cause: Literal["removed", "surplus", "outdated"] | None = None  # None: none of these
     doomed: bool = False  # destroyed by name, and drained for that
     end_reason: str | None = None
     ended_at: float | None = None
@@ -133,6 +134,7 @@ class RunRecord:
     reason: str = ""
     ended_at: float | None = None
     fields: Mapping[str, str] = field(default_factory=dict)  # a digest of each, to name what an edit changed
+    last_run: "RunRecord | None" = None  # what stands again if this submission is undone before it starts
 
     @property
     def live(self) -> bool:

@@ -6,7 +6,7 @@ from math import inf
 from reconciler.core.blocks import needed_blocks, total_blocks
 from reconciler.core.combination import Conflict
 from reconciler.core.draft import PlanDraft
-from reconciler.core.fleets.kinds import fleet_named
+from reconciler.core.fleets.kinds import fleet_named, nodes_of
 from reconciler.core.index import OfferIndex
 from reconciler.core.model.machines import Offer
 from reconciler.core.model.records import Instance
@@ -87,20 +87,12 @@ class Floor:
                 within(room.place, places)
                 and (selectors is None or is_selected(room.instance, selectors))
                 and port_in(room, tenant) != PORT_TAKEN
-                and (room.instance is not None or tenant.demand.run.creation_policy != "reuse" or room.for_fleet)
                 and (not room.is_spare or self.affords(room.offer.price))
             )
 
-        found = [
-            (
-                (room.offer.price, not shelves.rack.ready, room.free / room.total, room.offer.hardware.gpu_count),
-                room,
-                blocks,
-            )
-            for shelves, blocks in self.vacancies.shelves_for(tenant.need, pool.name)
-            if (room := shelves.fullest(blocks, accepts))
-        ]
-        return min(found, key=lambda one: one[0])[1:] if found else None
+        shelved = self.vacancies.shelves_for(tenant.need, pool.name)
+        found = [(room, blocks) for shelves, blocks in shelved if (room := shelves.fullest(blocks, accepts))]
+        return min(found, key=lambda one: _preference(one[0]), default=None)
 
     def seat(self, tenant: Tenant, room: Room, blocks: int) -> None:
         if room.is_spare:
@@ -153,9 +145,7 @@ class Floor:
         if offer is None:
             return self.market.why_no_launch(pool, terms, places)
         if pool.slots <= 0:
-            return Obstacle(
-                "fleet-full", f"it is at nodes.max ({len(pool.machines) + len(pool.planned)}) with no room free"
-            )
+            return Obstacle("fleet-full", f"it is at nodes.max ({nodes_of(pool.fleet).max}) with no room free")
         if pool.paused:
             return pool.paused
         if not self.affords(offer.price):
@@ -170,11 +160,12 @@ class Floor:
         for tenant in tenants:
             wanted = tenant.need.requirement
             whole = wanted.multinode or not pool.shares_machines
-            self.seat(
-                tenant,
-                room,
-                room.total if whole else needed_blocks(offer.hardware, room.total, wanted.shape) or room.total,
-            )
+            blocks = None if whole else needed_blocks(offer.hardware, room.total, wanted.shape)
+            self.seat(tenant, room, blocks or room.total)
+
+
+def _preference(room: Room) -> tuple[float, bool, float, int]:
+    return room.offer.price, not room.is_ready, room.free / room.total, room.offer.hardware.gpu_count
 
 
 PORT_TAKEN = 0

@@ -3,23 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from reconciler.core.blocks import needed_blocks, total_blocks
 from reconciler.core.clouds import cloud_settings, quota_family, reservation_backend, zone_is_in
-from reconciler.core.combination import Conflict, combine, with_arch, with_vendor, without_amounts
+from reconciler.core.combination import Conflict, combine, with_arch, with_gpu_floor, with_vendor, without_amounts
 from reconciler.core.draft import PlanDraft
 from reconciler.core.index import OfferIndex, union
 from reconciler.core.matching import disk_for, listed, matches
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.model.records import Refusal
 from reconciler.core.model.reports import RegionStock, ReservationReport, Unreadable
+from reconciler.core.placement.misfits import why_no_share
 from reconciler.core.placement.needs import Need, Obstacle, Place, Places, within
 from reconciler.core.placement.pools import Pool
 from reconciler.core.placement.reservations import reservation_obstacle, reserved_offer
 from reconciler.core.requirements import Requirement, Shape
 from reconciler.core.timing import moment
 from reconciler.spec.fleets import Blocks
+
+# How many of the cheapest offers are asked why they cannot be had.
+_OFFERS_EXAMINED = 50
+_REFUSAL_CODES = {"quota": "quota", "invalid": "launch-refused", "denied": "launch-refused"}
 
 
 class Terms(NamedTuple):
@@ -96,10 +102,10 @@ class Market:
         machine: Requirement | Conflict = pool.requirement
         share = None
         if need:
-            run = with_vendor(need.requirement, need.has_image)
+            run = with_vendor(with_gpu_floor(need.requirement), need.has_image)
             if pool.shares_machines and not run.multinode:
                 run, share = without_amounts(run), need.requirement.shape
-            machine = combine(pool.requirement, run)
+            machine = combine(with_gpu_floor(pool.requirement), run)
         if isinstance(machine, Conflict):
             return machine
         machine = with_arch(machine)
@@ -122,9 +128,11 @@ class Market:
                 offer = self._reserved(terms, reservation)
                 return iter([offer] if isinstance(offer, Offer) else [])
             mask &= index.by_backend.get(reservation_backend(reservation), 0)
-        if places is not None:
-            mask &= union(index.by_region.get(place.region, 0) for place in places)
-        return index.cheapest_first(terms.mask & self.available & mask)
+        return index.cheapest_first(terms.mask & self.available & self._in_regions(places) & mask)
+
+    def _in_regions(self, places: Places) -> int:
+        index = self.index
+        return index.everything if places is None else union(index.by_region.get(one.region, 0) for one in places)
 
     def _reserved(self, terms: Terms, name: str) -> Offer | Obstacle:
         """A reservation fixes the zone and the type. There is no falling back on anything else."""
@@ -183,16 +191,26 @@ class Market:
             return Obstacle("reservation-mismatch", f"reservation {reservation} is not in {_names(places)}", stuck=True)
         if not cloud_settings(self._draft.desired.settings):
             return Obstacle("no-offers", "the settings turn on no cloud: add one under `backends`", stuck=True)
-        mask = terms.mask & self.configured
-        if places is not None:
-            mask &= union(self.index.by_region.get(place.region, 0) for place in places)
-        if offer := next(self.index.cheapest_first(mask & self.readable), None):
-            return self._why_unavailable(pool, offer, reservation)
-        for offer in self.index.cheapest_first(mask):
-            if problem := self._why_unreadable(offer):
-                return Obstacle("backend-unreadable", problem.message, stuck=problem.cause == "credentials")
-        where = "" if places is None else f" in {_names(places)}"
-        return Obstacle("no-offers", f"no offer{where} matches", stuck=True)
+        allowed = self.configured & self._in_regions(places)
+        # The cheapest offer may be out for good while a dearer one is only out for now.
+        obstacles = list(self._obstacles(pool, terms.mask & allowed, reservation))
+        return min(obstacles, key=lambda one: one.stuck) if obstacles else self._why_no_offer(terms, allowed, places)
+
+    def _obstacles(self, pool: Pool, mask: int, reservation: str | None) -> Iterator[Obstacle]:
+        for offer in islice(self.index.cheapest_first(mask & self.readable), _OFFERS_EXAMINED):
+            yield self._why_unavailable(pool, offer, reservation)
+        unread = map(self._why_unreadable, self.index.cheapest_first(mask & ~self.readable))
+        if problem := next(filter(None, unread), None):
+            yield Obstacle("backend-unreadable", problem.message, stuck=problem.cause == "credentials")
+
+    def _why_no_offer(self, terms: Terms, allowed: int, places: Places) -> Obstacle:
+        message = "no offer matches" if places is None else f"no offer in {_names(places)} matches"
+        index, machine = self.index, terms.machine
+        if offer := next(index.cheapest_first(index.matching(machine) & allowed), None):
+            message += f" in blocks; {offer.instance_type}: {why_no_share(offer.hardware, terms.blocks, terms.share)}"
+        elif machine.persistent_disk and index.matching(machine._replace(persistent_disk=False)) & allowed:
+            message += ", but for series that take only Hyperdisk, which the run's volumes are not"
+        return Obstacle("no-offers", message, stuck=True)
 
     def _why_unreadable(self, offer: Offer) -> Unreadable | None:
         place, world = (offer.backend, offer.region), self._world
@@ -209,11 +227,14 @@ class Market:
         zones = {refusal.zone for refusal in self._refusals[offer.backend]}
         for zone in sorted(zones, key=str):
             if refusal := self._refusal(offer, zone, pool.name, reservation):
-                code = {"quota": "quota", "invalid": "launch-refused", "denied": "launch-refused"}.get(refusal.kind)
+                code = _REFUSAL_CODES.get(refusal.kind, "no-capacity")
                 message = f"{what} was refused ({refusal.message}); the next try is after {moment(refusal.until)}"
-                return Obstacle(code or "no-capacity", message, stuck=code == "launch-refused")
+                return Obstacle(code, message, stuck=code == "launch-refused")
         return Obstacle("no-offers", f"{what} is not sold in any zone that can be used", stuck=True)
 
 
 def _names(places: Places) -> str:
-    return " or ".join(place.zone or place.region for place in places or ()) or "a zone that suits all of it"
+    return (
+        " or ".join(place.zone or place.region or place.backend for place in places or ())
+        or "a zone that suits all of it"
+    )

@@ -8,7 +8,7 @@ from reconciler.core.matching import term_failures
 from reconciler.core.model.machines import Offer
 from reconciler.core.requirements import Requirement
 from reconciler.core.runs.job_specs import image_of
-from reconciler.core.runs.members import Group, run_requirement
+from reconciler.core.runs.members import Group, run_requirement, volume_names
 from reconciler.spec.desired import Desired
 
 
@@ -50,6 +50,10 @@ class Obstacle(NamedTuple):
 
 def need_of(group: Group, multinode: bool, desired: Desired) -> Need:
     requirement = run_requirement(group, multinode)._replace(shm_size=None, idle_duration=None, tags=None)
+    volumes = filter(None, map(desired.volumes.get, volume_names(group.run)))
+    # A disk registered by its id may be of any type, so its owner is trusted to pick machines that take it.
+    if any(volume.backend == "gcp" and not volume.volume_id for volume in volumes):
+        requirement = requirement._replace(persistent_disk=True)
     return Need(requirement, image_of(group.run, desired) is not None)
 
 

@@ -62,9 +62,8 @@ class Placer:
 
     def _admits(self, party: Party, pool: Pool) -> bool:
         named = pool.name in (self._listed if party.fleets is None else party.fleets)
-        return (
-            named and not pool.closed and (pool.kind == "engine" or pool.requirement.multinode or not party.multinode)
-        )
+        connects_nodes = pool.kind == "engine" or pool.requirement.multinode
+        return named and not pool.closed and (connects_nodes or not party.multinode)
 
     def place(self, party: Party) -> Pool | None:
         """Seats every job of the run in one fleet, or none of them. On an engine, nobody is seated."""
@@ -74,17 +73,22 @@ class Placer:
             for pool in self._engine_pools
             if self._admits(party, pool) and not self.engines.obstacle(pool.fleet, party.run, size)
         ]
-        with_room = self._with_room(party, engines)
-        pool = next(
-            (pool for pool in with_room if pool.kind == "engine" or not self.seat_all(pool, party, False)), None
-        )
-        if pool is None and party.may_launch:
-            partly = [pool for pool in with_room if pool.kind == "cloud"] if size > 1 else []
-            pool = next((pool for pool in partly if not self.seat_all(pool, party, True)), None) or self._launch(party)
-        pool = pool or next(iter(engines), None)
+        pool = self._seat_somewhere(party, self._with_room(party, engines)) or next(iter(engines), None)
         if pool and pool.kind == "engine":
             self.engines.take(pool.fleet, party.run, size)
         return pool
+
+    def _seat_somewhere(self, party: Party, with_room: list[Pool]) -> Pool | None:
+        for pool in with_room:
+            if pool.kind == "engine" or self.seat_all(pool, party, launching=False) is None:
+                return pool
+        if not party.may_launch:
+            return None
+        # A fleet with room for part of the run beats one that would launch all of it.
+        for pool in with_room:
+            if pool.kind == "cloud" and self.seat_all(pool, party, launching=True) is None:
+                return pool
+        return self._launch(party)
 
     def _with_room(self, party: Party, engines: list[Pool]) -> list[Pool]:
         """By the cheapest free machine, then the cheapest offer, then name."""
@@ -113,7 +117,7 @@ class Placer:
         for pool in ranking.with_slots():
             if not self.floor.affords(self.prices.cheapest(pool, lead.need, lead.places)):
                 break
-            if not pool.paused and not self.seat_all(pool, party, True):
+            if not pool.paused and self.seat_all(pool, party, launching=True) is None:
                 return pool
         if len(party.tenants) == 1 and is_movable(lead):
             return next((pool for pool in ranking.everyone() if pool.planned and self._squeeze(pool, lead)), None)
@@ -146,9 +150,9 @@ class Placer:
         if found := self.floor.best_room(pool, tenant):
             self.floor.seat(tenant, *found)
             return None
-        return (
-            self.floor.launch_for(pool, tenant, places) if launching else Obstacle("fleet-full", "it has no room free")
-        )
+        if launching:
+            return self.floor.launch_for(pool, tenant, places)
+        return Obstacle("fleet-full", "it has no room free")
 
     def _zones_to_try(self, pool: Pool, party: Party) -> Iterator[Places]:
         """A new cluster's first machine fixes the zone, where the others may not be on offer."""

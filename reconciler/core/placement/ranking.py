@@ -7,7 +7,7 @@ from math import inf
 from reconciler.core.combination import Conflict, without_amounts
 from reconciler.core.index import lowest_bit
 from reconciler.core.placement.market import Market
-from reconciler.core.placement.needs import Need, Places
+from reconciler.core.placement.needs import Need, Places, common_places
 from reconciler.core.placement.pools import Pool
 from reconciler.core.requirements import Requirement
 from reconciler.spec.ranges import Range
@@ -23,6 +23,7 @@ class Prices:
         self._prices: dict[tuple[Pool, Need, Places], float] = {}
 
     def cheapest(self, pool: Pool, need: Need, places: Places = None) -> float:
+        places = common_places(places, pool.anchor)
         key = pool, need, places
         if key not in self._prices:
             terms = self._market.terms(pool, need) if pool.kind == "cloud" else None

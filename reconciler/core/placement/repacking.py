@@ -98,7 +98,7 @@ def _bins(floor: Floor, pool: Pool, terms: list[Terms]) -> tuple[list[Offer], li
         if not (candidates := of_hardware & wanted):
             continue
         total = total_blocks(hardware, pool.fleet.blocks) or 1
-        sizes = [one.share and needed_blocks(hardware, total, one.share) for one in terms]
+        sizes = [needed_blocks(hardware, total, one.share) if one.share else None for one in terms]
         parts = [candidates]
         for mask in {one.mask & candidates for one in terms}:
             parts = [half for part in parts for half in (part & mask, part & ~mask) if half]
@@ -106,13 +106,8 @@ def _bins(floor: Floor, pool: Pool, terms: list[Terms]) -> tuple[list[Offer], li
             suited = [one.mask & part != 0 for one in terms]
             if offer := next(market.launches(pool, terms[suited.index(True)], pool.anchor, part), None):
                 offers.append(offer)
-                bins.append(
-                    Bin(
-                        offer.price,
-                        total,
-                        tuple(size or None if ok else None for size, ok in zip(sizes, suited, strict=True)),
-                    )
-                )
+                fitting = tuple(size if ok else None for size, ok in zip(sizes, suited, strict=True))
+                bins.append(Bin(offer.price, total, fitting))
     return offers, bins
 
 

@@ -41,6 +41,10 @@ class Room:
         return Place(self.offer.backend, self.offer.region, self.offer.zones[0] if self.offer.zones else None)
 
     @property
+    def is_ready(self) -> bool:
+        return self.instance is not None and self.instance.phase == "ready"
+
+    @property
     def is_spare(self) -> bool:
         """Planned for the fleet and still empty, so a launch for a job can take its place."""
         return self.for_fleet and not self.tenants
@@ -57,8 +61,7 @@ class Rack(NamedTuple):
 
 
 def _rack_of(room: Room) -> Rack:
-    ready = room.instance is not None and room.instance.phase == "ready"
-    return Rack(room.fleet, room.offer, room.total, room.reservation, ready)
+    return Rack(room.fleet, room.offer, room.total, room.reservation, room.is_ready)
 
 
 @dataclass(eq=False, slots=True)

@@ -28,16 +28,20 @@ def party_of(floor: Floor, demand: Demand) -> Party:
     draft, multinode = floor.draft, node_count(demand.run) > 1
     tenants = [Tenant(demand, member, need_of(member.group, multinode, draft.desired)) for member in demand.members]
     tenants.sort(key=_appetite, reverse=True)
-    fleets = demand.run.fleets
-    if isinstance(demand.run, Service):
-        # Replicas stay together, for as long as their fleet is one that the service may use.
-        homes = (draft.instances[job.instance] for job in replicas_of(draft, demand.run) if job.instance)
-        home = next((one.fleet for one in homes if not one.draining and (fleets is None or one.fleet in fleets)), None)
-        if home and all(
-            job.label.fingerprint in {m.fingerprint for m in demand.members} for job in replicas_of(draft, demand.run)
-        ):
-            fleets = (home,)
-    return Party(tenants, fleets)
+    home = _home_of(draft, demand)
+    return Party(tenants, (home,) if home else demand.run.fleets)
+
+
+def _home_of(draft: PlanDraft, demand: Demand) -> str | None:
+    """Replicas stay together, for as long as their fleet is one that the service may use."""
+    service = demand.run
+    replicas = replicas_of(draft, service) if isinstance(service, Service) else []
+    wanted = {member.fingerprint for member in demand.members}
+    if any(job.label.fingerprint not in wanted for job in replicas):
+        return None
+    machines = (draft.instances[job.instance] for job in replicas if job.instance)
+    homes = (instance.fleet for instance in machines if not instance.draining)
+    return next((fleet for fleet in homes if service.fleets is None or fleet in service.fleets), None)
 
 
 def _appetite(tenant: Tenant) -> tuple[float, bool, float, float]:
@@ -51,6 +55,7 @@ class Seating:
         self.placer = Placer(floor)
         self.claims = Claims(draft)
         self.seated: list[tuple[Party, Pool]] = []
+        self._reasons: dict[object, Obstacle] = {}
         self._blind = {name: spot for name, pool in floor.pools.items() if (spot := blind_spot(draft, pool))}
 
     def place_all(self, demands: list[Demand]) -> list[Party]:
@@ -62,12 +67,13 @@ class Seating:
         waiting = [party_of(self.floor, demand) for demand in sorted(demands, key=urgency)]
         while True:
             seated_before = len(self.seated)
-            waiting = [party for party in waiting if not self._place(party)]
+            waiting = [rest for party in waiting if (rest := self._place(party))]
             changed = dict.fromkeys(pool for _, pool in self.seated[seated_before:])
-            # Cheaper machines can leave room, or money, for a run that was turned away.
-            if not [pool for pool in changed if can_repack(pool) and make_cheaper(self.floor, pool)] or not waiting:
+            if [pool for pool in changed if can_repack(pool) and make_cheaper(self.floor, pool)]:
+                self.placer.start_over()
+            # New machines with blocks can leave room, and cheaper ones money, for a run that was turned away.
+            if not waiting or not any(pool.shares_machines and pool.planned for pool in changed):
                 return waiting
-            self.placer.start_over()
 
     def precondition(self, party: Party) -> Obstacle | None:
         """What stops the run whatever the fleets have free. Also fixes the zones that its volumes allow."""
@@ -77,14 +83,31 @@ class Seating:
                 return spot
         return self.claims.locate(party.tenants)
 
-    def _place(self, party: Party) -> bool:
+    def _place(self, party: Party) -> Party | None:
+        """Returns what is left of the party."""
         if self.precondition(party):
-            return False
-        pool = self.placer.place(party) or self._autocreate(party)
-        if pool:
-            self.seated.append((party, pool))
-            self.claims.take(party.tenants)
-        return pool is not None
+            return party
+        if pool := self.placer.place(party) or self._autocreate(party):
+            self._note_seated(party, pool)
+            return None
+        if isinstance(party.run, Service) and len(party.tenants) > 1 and replicas_of(self.draft, party.run):
+            return self._place_some(party)
+        return party
+
+    def _place_some(self, party: Party) -> Party | None:
+        """A service that is up takes what room there is, or an update would stop old replicas for nothing."""
+        left, fleets, seated = list(party.tenants), party.fleets, []
+        home = None
+        while left and (pool := self.placer.place(Party(left[:1], fleets))):
+            home, fleets = pool, (pool.name,)
+            seated.append(left.pop(0))
+        if home:
+            self._note_seated(Party(seated, fleets), home)
+        return Party(left, fleets) if left else None
+
+    def _note_seated(self, party: Party, pool: Pool) -> None:
+        self.seated.append((party, pool))
+        self.claims.take(party.tenants)
 
     def _autocreate(self, party: Party) -> Pool | None:
         draft, name = self.draft, AUTO_PREFIX + party.run.name
@@ -117,25 +140,26 @@ class Seating:
         ]
 
     def _explain(self, waiting: list[Party]) -> None:
-        known: dict[object, Obstacle] = {}
+        partly_seated = {party.run.name for party, _ in self.seated}
         for party in waiting:
             demand, auto = party.tenants[0].demand, AUTO_PREFIX + party.run.name
             if auto in self.floor.pools and auto not in self.draft.desired.fleets:
                 party = party._replace(fleets=(auto,))
-            obstacle = self.precondition(party)
-            if obstacle is None:
-                # Alike runs wait for the same reason, unless that names one of their files.
-                run = party.run
-                kind = (
-                    *((one.need, one.places) for one in party.tenants),
-                    party.fleets,
-                    party.may_launch,
-                    run.instances,
-                )
-                cacheable = not isinstance(run, Service) and not self.draft.world.engines
-                obstacle = known.get(kind) if cacheable else None
-                obstacle = obstacle or why_waiting(self.placer, party)
-                if cacheable and str(self.draft.desired.origins.get(demand.target)) not in obstacle.message:
-                    known[kind] = obstacle
-            if make_room(self.floor, party, obstacle) or not give_up_waiting(self.draft, demand, obstacle.message):
+            obstacle = self.precondition(party) or self._why_waiting(party)
+            under_way = party.run.name in partly_seated or make_room(self.floor, party, obstacle)
+            if under_way or not give_up_waiting(self.draft, demand, obstacle.message):
                 self.draft.wait(demand.target, *obstacle)
+
+    def _why_waiting(self, party: Party) -> Obstacle:
+        """Alike runs wait for the same reason, so it is worked out once."""
+        run = party.run
+        if isinstance(run, Service) or self.draft.world.engines:
+            return why_waiting(self.placer, party)  # ports and engines' features depend on more than the need
+        kind = tuple((one.need, one.places) for one in party.tenants), party.fleets, party.may_launch, run.instances
+        if kind in self._reasons:
+            return self._reasons[kind]
+        obstacle = why_waiting(self.placer, party)
+        names_this_run = str(self.draft.desired.origins.get(f"run/{run.name}")) in obstacle.message
+        if not names_this_run:
+            self._reasons[kind] = obstacle
+        return obstacle

@@ -84,31 +84,50 @@ def _why_again(record: RunRecord, submitted: RunRecord) -> str | None:
     return "it is wanted again" if record.withdrawn else None
 
 
+def _last_run(record: RunRecord) -> RunRecord | None:
+    """The finished submission of a task that a later one has yet to supersede by starting."""
+    if record.kind != "task" or record.rerun:
+        return None
+    if record.attempts == 0 and record.last_run:
+        return record.last_run
+    return None if record.live or record.withdrawn else replace(record, last_run=None)
+
+
 def _submit(draft: PlanDraft, run: Run, submitted: RunRecord) -> RunRecord:
     earlier = draft.runs.get(run.name)
     if earlier:
         # Jobs tell submissions apart by this time, so it has to move on even if the clock has not.
         submitted_at = max(draft.now, earlier.submitted_at + 0.001)
         submitted = replace(submitted, submitted_at=submitted_at, reason=_why_again(earlier, submitted) or "")
+        last_run = _last_run(earlier)
+        if last_run and _why_again(last_run, submitted) is None:
+            draft.runs[run.name] = last_run
+            draft.actions.append(Action("cancel", f"run/{run.name}", "its edit was undone before it ran"))
+            return _update_in_place(draft, run, last_run, submitted)
+        submitted = replace(submitted, last_run=last_run)
     draft.runs[run.name] = submitted
     return submitted if earlier and earlier.rerun else await_next_firing(draft, submitted, run, draft.now)
 
 
 def _update_in_place(draft: PlanDraft, run: Run, record: RunRecord, submitted: RunRecord) -> RunRecord:
     changed = changed_fields(record.fields, submitted.fields)
-    if not changed:
-        return record
     had_fields = bool(record.fields)
     record = draft.edit_run(record, fields=submitted.fields)
-    if "schedule" in changed and record.phase != "active" and (record.scheduled or run.schedule):
-        if record.scheduled and not run.schedule:
-            finished = "done" if record.succeeded else "failed"
-            phase = finished if record.attempts else "waiting"
-            record = draft.edit_run(record, phase=phase, scheduled=False, not_before=None, waiting_since=draft.now)
-        record = await_next_firing(draft, record, run, draft.now)
-    if record.live and had_fields:
+    removed_between_firings = record.scheduled and not record.live
+    if removed_between_firings or ("schedule" in changed and record.phase != "active"):
+        record = _reschedule(draft, run, record)
+    if changed and record.live and had_fields:
         draft.actions.append(Action("update", f"run/{run.name}", f"{', '.join(changed)} changed; in place"))
     return record
+
+
+def _reschedule(draft: PlanDraft, run: Run, record: RunRecord) -> RunRecord:
+    if run.schedule or not record.scheduled:
+        return await_next_firing(draft, record, run, draft.now)
+    record = draft.edit_run(record, phase="waiting", scheduled=False, not_before=None, waiting_since=draft.now)
+    if record.attempts == 0 or record.kind != "task":
+        return record
+    return draft.edit_run(record, phase="done" if record.succeeded else "failed")
 
 
 def _advance_task(draft: PlanDraft, run: Run, submitted: RunRecord) -> tuple[Member, ...]:
@@ -149,10 +168,15 @@ def _stop_strays(draft: PlanDraft, record: RunRecord) -> None:
                 count(draft, job)
 
 
+def _can_roll(record: RunRecord) -> bool:
+    """Whether an edit carries on the service's submission, rather than making a new one."""
+    return record.kind == "service" and record.live and not (record.rerun or record.withdrawn or record.scheduled)
+
+
 def _advance_service(draft: PlanDraft, service: Service, submitted: RunRecord) -> tuple[Member, ...]:
     record = draft.runs.get(service.name)
     reason = record and _why_again(record, submitted)
-    if record is None or record.kind != "service" or record.rerun or record.withdrawn or (reason and not record.live):
+    if record is None or (reason and not _can_roll(record)):
         record = _submit(draft, service, submitted)
     elif reason:
         # The same submission goes on, so that the groups which the edit left alone keep their replicas.

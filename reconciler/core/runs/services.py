@@ -53,6 +53,9 @@ def tend_service(draft: PlanDraft, service: Service, record: RunRecord) -> tuple
     groups = groups_by_fingerprint(draft, service)
     on_engine = next((job for job in replicas if job.engine), None)
     if on_engine and _update_on_engine(draft, on_engine, record, groups):
+        for job in replicas if on_engine.ready else ():
+            if job is not on_engine:
+                stop(draft, job, f"the service has moved to {on_engine.engine}")
         return ()
 
     wanted = sum(group.size for group in groups.values())

@@ -1,0 +1,334 @@
+"""A deployment made of plain values: documents, hand-made reports, and the steps of a pass between them."""
+
+import csv
+from dataclasses import replace
+
+import yaml
+
+from reconciler.core.catalog_rows import fold_zones, offer_of
+from reconciler.core.explain import explain
+from reconciler.core.index import OfferIndex
+from reconciler.core.model.machines import Hardware
+from reconciler.core.model.outcomes import Done
+from reconciler.core.model.records import Deployment, Records
+from reconciler.core.model.reports import (
+    CloudReport,
+    DiskReport,
+    EngineReport,
+    HostReport,
+    JobReport,
+    MachineReport,
+    RegionReport,
+    RegionStock,
+    Unreadable,
+)
+from reconciler.core.model.requests import Workload
+from reconciler.core.observing.outcomes import settle
+from reconciler.core.observing.queries import cloud_queries, engine_queries, is_worth_asking
+from reconciler.core.observing.sightings import Sighting
+from reconciler.core.planner import plan
+from reconciler.core.status import Past, status
+from tests.spec.helpers import load_files
+from tests.testbed.catalog import CATALOG_DIR
+
+START = 1_800_000_000.0  # Friday 2027-01-15 08:00:00 UTC
+MINUTE, HOUR, DAY = 60, 3600, 86400
+ZONES = {
+    "aws": {region: (f"{region}a", f"{region}b") for region in ("us-east-1", "us-west-2", "eu-west-1")},
+    "gcp": {region: (f"{region}-a", f"{region}-b") for region in ("us-central1", "europe-west4")},
+}
+AWS = {"aws": {"ssh_from": ["203.0.113.0/24"]}}
+GCP = {"gcp": {"project": "acme", "ssh_from": ["203.0.113.0/24"]}}
+EIGHT_GPUS = Hardware(64, 512, "x86", 8, "H100", 80, "nvidia", 1000)
+
+
+def _rows(backend):
+    return csv.DictReader((CATALOG_DIR / f"{backend}.csv").read_text().splitlines())
+
+
+OFFERS = OfferIndex(fold_zones(offer_of(backend, row) for backend in ZONES for row in _rows(backend)))
+
+
+def settings(**fields):
+    return {"type": "settings", "name": "acme", "backends": AWS, **fields}
+
+
+def fleet(name="pool", **fields):
+    return {"type": "fleet", "name": name, "nodes": "0..", **fields}
+
+
+def hosts(*hostnames, name="lab", **fields):
+    config = {"user": "ops", "identity_file": "key", "hosts": list(hostnames)}
+    return {"type": "fleet", "name": name, "ssh_config": config, **fields}
+
+
+def task(name="fit", **fields):
+    return {"type": "task", "name": name, **({} if "groups" in fields else {"commands": ["train"]}), **fields}
+
+
+def service(name="web", **fields):
+    commands = {} if "groups" in fields else {"commands": ["serve"]}
+    return {"type": "service", "name": name, "port": 8000, **commands, **fields}
+
+
+def volume(name="data", **fields):
+    return {"type": "volume", "name": name, "backend": "aws", "region": "us-east-1", "size": 100, **fields}
+
+
+def gpu(spec, **resources):
+    return {"gpu": spec, **resources}
+
+
+def desired_of(*documents, commit="c1"):
+    """Each document is in a file named after it, beside AWS settings unless there are others."""
+    files = {"settings.yml": yaml.safe_dump(settings())}
+    for document in documents:
+        name = "settings" if document["type"] == "settings" else document["name"]
+        files[f"{name}.yml"] = yaml.safe_dump(document)
+    loaded = load_files(files)
+    assert loaded.desired, loaded.problems
+    return replace(loaded.desired, commit=commit)
+
+
+def acts(plan, *kinds):
+    return [(one.kind, one.target, one.reason) for one in plan.actions if not kinds or one.kind in kinds]
+
+
+def launches(plan):
+    found = (one for one in plan.actions if one.kind == "launch" and one.backend)
+    return [(one.target.removeprefix("instance/"), one.offer.instance_type, one.zone) for one in found]
+
+
+def seats(plan):
+    return [(one.run, one.instance or one.fleet) for one in plan.placements]
+
+
+def waits(plan):
+    return {one.target: one[1:] for one in plan.waiting}
+
+
+def requests(plan, kind):
+    return [one.request for one in plan.actions if one.kind == kind]
+
+
+class Scene:
+    """Every call succeeds and machines boot at once, unless a test edits what would be reported."""
+
+    def __init__(self, *documents, offers=OFFERS):
+        self.offers, self.now = offers, START
+        self.records = Records(Deployment("acme", "epoch"))
+        self.events, self.calls = [], []
+        # What the world would report:
+        self.machines = {}  # by cloud id
+        self.disks = {}  # by cloud id
+        self.jobs = {}  # by instance name or engine, then by id
+        self.shells = {}  # by instance name: fields of its report, or Unreadable
+        self.engines = {}
+        self.reservations = {}
+        self.account = "111"
+        self.unreadable = {}  # by region, or by backend
+        self.unlisted = set()
+        self.stock = {
+            (backend, region): RegionStock(zones, dict.fromkeys(offers.by_type, zones) if backend == "aws" else None)
+            for backend, regions in ZONES.items()
+            for region, zones in regions.items()
+        }
+        self.extras = {}  # other fields of the world
+        self.answer = lambda action: None  # an outcome in place of success
+        self._left_on_hosts, self._commits = {}, 0
+        self.commit(*documents)
+
+    def commit(self, *documents):
+        self._commits += 1
+        self.desired = desired_of(*documents, commit=f"c{self._commits}")
+        return self
+
+    def after(self, seconds):
+        self.now += seconds
+        return self
+
+    def look(self):
+        sighting = Sighting(self.desired, self.records, self.now, "here")
+        for backend in cloud_queries(self.desired, self.records, frozenset()):
+            sighting.see_cloud(backend, self.unreadable.get(backend) or self._cloud_report(backend), self.offers)
+        for engine in engine_queries(self.desired, self.records, frozenset()):
+            report = self.engines[engine]
+            if isinstance(report, EngineReport):
+                report = replace(report, jobs=tuple(self.jobs.get(engine, {}).values()))
+            sighting.see_engine(engine, report)
+        asked = [one for one in sighting.records.instances.values() if is_worth_asking(one)]
+        for instance in asked:
+            if instance.is_cloud and not instance.has_login:
+                sighting.see_host_key(instance, "ssh-ed25519 AAAA")
+        sighting.see_hosts({one.id: self._host_report(one) for one in asked})
+        world, self._seen = sighting.world()
+        return replace(world, stock=self.stock, **self.extras)
+
+    def plan(self):
+        """Changes nothing."""
+        return plan(self.desired, self.look(), self.offers, self.now)
+
+    def step(self):
+        """Plans once, and makes the calls."""
+        made = self.plan()
+        self.records = made.records
+        results = [(action, self.answer(action) or self._do(action)) for action in made.actions if action.subject]
+        self.records, events = settle(self.desired, made.records, results, self.now)
+        self.events += [*self._seen, *made.events, *events]
+        self.calls += [action for action, _ in results]
+        return made
+
+    def converge(self):
+        """Steps until nothing is left to do, and returns that last plan."""
+        for _ in range(80):
+            before = self.records
+            if not (made := self.step()).actions and self.records == before:
+                return made
+        raise AssertionError(f"it never converges: {acts(made)}")
+
+    def explain(self, run):
+        return explain(self.desired, self.look(), self.offers, self.now, run)
+
+    def status(self, past=None):
+        return status(self.desired, self.look(), self.plan(), past or Past(), self.now)
+
+    def instance(self, name):
+        return next(one for one in self.records.instances.values() if one.name == name and one.phase != "terminated")
+
+    def names(self):
+        return sorted(one.name for one in self.records.instances.values() if one.phase != "terminated")
+
+    def live(self, run=None):
+        jobs = [job for job in self.records.jobs.values() if job.live and run in (None, job.label.run)]
+        return sorted(jobs, key=lambda job: (job.label.run, job.label.replica, job.label.rank))
+
+    def starts(self):
+        """The run of each job that was ever started."""
+        return [action.target.removeprefix("run/") for action in self.calls if action.kind == "start"]
+
+    def report(self, run, rank=None, replica=None, **fields):
+        """Changes what is reported of the run's live jobs."""
+        for job in self.live(run):
+            there = self.jobs.get(job.where, {})
+            if job.id in there and rank in (None, job.label.rank) and replica in (None, job.label.replica):
+                there[job.id] = replace(there[job.id], **fields)
+        return self
+
+    def end(self, run, exit_code=0, ending="exited", **which):
+        return self.report(run, phase="ended", ending=ending, exit_code=exit_code, **which)
+
+    def edit_machine(self, name, **fields):
+        cloud_id = self.instance(name).cloud_id
+        self.machines[cloud_id] = replace(self.machines[cloud_id], **fields)
+        return self
+
+    def edit_disk(self, name, **fields):
+        return self._edit(self.records.volumes[name].request, **fields)
+
+    def _cloud_report(self, backend):
+        def listing(region):
+            machines = (one for key, one in self.machines.items() if one.region == region and key not in self.unlisted)
+            return RegionReport(tuple(machines), tuple(one for one in self.disks.values() if one.region == region))
+
+        regions = {region: self.unreadable.get(region) or listing(region) for region in ZONES[backend]}
+        return CloudReport(self.account, regions, self.reservations)
+
+    def _host_report(self, instance):
+        if isinstance(fields := self.shells.get(instance.name, {}), Unreadable):
+            return fields
+        hardware = fields.get("hardware", instance.offer.hardware if instance.is_cloud else EIGHT_GPUS)
+        usual = HostReport(
+            hardware,
+            gpu_ids=tuple(f"GPU-{number}" for number in range(hardware.gpu_count)),
+            addresses=(f"10.1.0.{instance.number + 1}",),
+            jobs=tuple(self.jobs.get(instance.name, {}).values()),
+            idle_limit=instance.idle_limit,
+            mark=self._left_on_hosts.get(instance.host),
+        )
+        return replace(usual, **fields)
+
+    def _do(self, action):
+        handler = getattr(self, f"_{action.kind.replace('-', '_')}", None)
+        return Done(handler(action, action.request) if handler else None)
+
+    def _launch(self, action, request):
+        if action.host:
+            self._left_on_hosts[self.records.instances[action.host].host] = request
+            return None
+        if request.resolved is None:
+            return replace(request, resolved={})
+        return self.create_machine(request)
+
+    def create_machine(self, request):
+        known = (one for one in self.machines.values() if one.marks.token == request.marks.token)
+        number, offer = len(self.machines) + 1, request.offer
+        report = next(known, None) or MachineReport(
+            f"i-{number}",
+            request.marks,
+            offer.region,
+            request.zone,
+            offer.instance_type,
+            "running",
+            offer.spot,
+            public_ip=f"192.0.2.{number}",
+            private_ip=f"10.0.0.{number}",
+            reservation=request.reservation,
+        )
+        self.machines[report.cloud_id] = report
+        return report
+
+    def _terminate(self, action, machine):
+        self.machines[machine.cloud_id] = replace(self.machines[machine.cloud_id], state="gone")
+        self.jobs.pop(action.target.removeprefix("instance/"), None)
+
+    def _relabel(self, action, request):
+        if action.target.startswith("volume/"):
+            self.disks[request.cloud_id] = replace(self.disks[request.cloud_id], name=request.name)
+        else:
+            self.machines[request.cloud_id] = replace(self.machines[request.cloud_id], marks=request.marks)
+
+    def _jobs_at(self, action):
+        return self.jobs.setdefault(action.backend or self.records.instances[action.host].name, {})
+
+    def _start(self, action, request):
+        label = (request.job if isinstance(request, Workload) else request).label
+        self._jobs_at(action)[label.id] = JobReport(label.id, "running", label, started_ago=0)
+        return self._jobs_at(action)[label.id]
+
+    def _stop(self, action, _):
+        known = self._jobs_at(action).get(action.subject)
+        never = JobReport(action.subject, "ended", ending="never-started")
+        self._jobs_at(action)[action.subject] = replace(known, phase="ended", ending="stopped") if known else never
+
+    def _collect(self, action, _):
+        if known := self._jobs_at(action).get(action.subject):
+            self._jobs_at(action)[action.subject] = replace(known, collected=True)
+
+    def _create_volume(self, _, request):
+        cloud_id = f"vol-{request.token[:4]}"
+        self.disks[cloud_id] = DiskReport(
+            cloud_id, request.region, request.zone, request.size, "available", request.name, request.token
+        )
+        return self.disks[cloud_id]
+
+    def _edit(self, volume, **fields):
+        self.disks[volume.cloud_id] = replace(self.disks[volume.cloud_id], **fields)
+        return self.disks[volume.cloud_id]
+
+    def _grow_volume(self, _, request):
+        self._edit(request, size=request.size)
+
+    def _attach(self, _, request):
+        return self._edit(request.volume, state="attached", attached_to=request.machine.cloud_id, device="/dev/data")
+
+    def _detach(self, _, request):
+        return self._edit(request.volume, state="available", attached_to=None)
+
+    def _delete_volume(self, _, request):
+        del self.disks[request.cloud_id]
+
+
+def converged(*documents):
+    scene = Scene(*documents)
+    scene.converge()
+    return scene
