@@ -1,0 +1,64 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from reconciler.cli import changing, looking, runs, setup
+from reconciler.cli.options import group_options
+from reconciler.errors import ReconcilerError
+
+INTERRUPTED = 130
+
+EPILOG = """\b
+Examples:
+  reconciler init && git add desired && git commit -m "Add a fleet"
+  reconciler plan
+  reconciler apply --wait
+  reconciler logs hello
+
+\b
+Exit codes: 0 done, 1 error, 2 changes pending (--detailed-exitcode),
+3 state locked, 4 refused by a guard, 5 a run failed (--wait).
+"""
+
+
+@click.group(epilog=EPILOG, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpu-reconciler", prog_name="reconciler")
+@group_options
+def cli() -> None:
+    """GitOps for GPU fleets: makes machines, runs and volumes match a git commit."""
+
+
+for module in (setup, looking, changing, runs):
+    for command in module.COMMANDS:
+        cli.add_command(command)
+
+
+def main() -> NoReturn:
+    # A plan makes a great many small objects and hardly any garbage.
+    gc.set_threshold(100_000, 20, 100)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Turns every failure that a user can act on into a message and an exit code."""
+    try:
+        return cli.main(arguments, "reconciler", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return 1  # click's own 2 means that changes are pending
+    except click.Abort:
+        click.echo("Interrupted. Whatever was begun is on record, and the next pass finishes it.", err=True)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ReconcilerError, OSError) as error:
+        from reconciler.cli.output import print_error
+
+        print_error(error)
+        return error.exit_code if isinstance(error, ReconcilerError) else 1

@@ -69,6 +69,13 @@ def stranded(desired: Desired, records: Records) -> str | None:
     return None
 
 
+def other_name(deployment: Deployment, name: str) -> str | None:
+    """The name marks what we own, so under another one everything would seem to be gone."""
+    if deployment.name and deployment.name != name:
+        return f"this state is that of {deployment.name}, not {name}; put the name back, or choose another `state`"
+    return None
+
+
 def other_repository(deployment: Deployment, repository: str | None) -> str | None:
     if deployment.repository and repository and repository != deployment.repository:
         return f"this state serves {deployment.repository}, not {repository}; pass --adopt to change that"

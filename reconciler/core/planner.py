@@ -32,7 +32,7 @@ def plan(desired: Desired, world: World, offers: OfferIndex, now: float) -> Plan
     demands, floor = follow_commit(draft, offers)
 
     seating = Seating(draft, floor)
-    placements = seating.book(seating.place_all(demands))
+    placements = [] if world.only_endings else seating.book(seating.place_all(demands))
     release_idle(draft)
     release_empty_fleets(draft)
 

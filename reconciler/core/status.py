@@ -144,8 +144,9 @@ def _run(draft: PlanDraft, name: str, past: Past, waiting: str | None) -> RunVie
         state, waiting = "terminating", "its volumes are being detached"
     endpoints = tuple(filter(None, (_endpoint(draft, job) for job in jobs if job.live and not job.stop_reason)))
     reason = waiting or ("" if record.phase == "active" else record.reason)
+    attempts = record.earlier_attempts + record.attempts
     spend = past.spend_by_run.get(name, 0.0)
-    return RunView(name, record.kind, state, record.attempts, record.exit_code, reason, views, endpoints, spend)
+    return RunView(name, record.kind, state, attempts, record.exit_code, reason, views, endpoints, spend)
 
 
 def _is_ours_to_detach(draft: Draft, volume: VolumeRecord) -> bool:

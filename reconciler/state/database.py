@@ -77,6 +77,9 @@ class Database:
                 volumes=self._by_key(VolumeRecord, "volumes"),
             )
 
+    def applied_commit(self) -> str | None:
+        return next((one.applied_commit for one in self._records(Deployment, "notes WHERE key = 'deployment'")), None)
+
     def last_good_spec(self) -> str | None:
         return self.note("spec")
 

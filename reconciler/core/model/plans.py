@@ -35,6 +35,7 @@ class World:
     local_host: str = ""  # this machine and its home folder
     hosts: Mapping[str, Unreadable | None] = field(default_factory=dict)  # the instances asked; None: it answered
     plugin_engines: frozenset[str] = frozenset()
+    only_endings: bool = False  # this pass is a `destroy`, and places and creates nothing
     cannot_launch: str | None = None  # why no cloud machine may be launched from here
 
     def can_read(self, backend: str, region: str) -> bool:

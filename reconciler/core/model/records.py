@@ -120,6 +120,7 @@ class RunRecord:
     submitted_at: float
     phase: RunPhase = "waiting"
     attempts: int = 0
+    earlier_attempts: int = 0  # of earlier submissions
     commit: str = ""  # what a `repos` entry with a local path checks out
     repo_commit: str | None = None  # what one with a URL does
     waiting_since: float | None = None
@@ -216,6 +217,7 @@ class Deployment:
     last_good_pass: float | None = None
     accounts: Mapping[str, str] = field(default_factory=dict)  # by backend
     destroyed: tuple[str, ...] = ()  # targets that `destroy` ended; `*` is everything
+    destroyed_at: str | None = None  # the newest commit at that time
     cleaned_up: tuple[str, ...] = ()  # volumes deleted for being unused, and not made again until a run needs them
     refusals: tuple[Refusal, ...] = ()
     # Backend and region of each place that may hold network rules of ours,

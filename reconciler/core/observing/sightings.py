@@ -84,6 +84,10 @@ class Sighting:
         absorb_disks(draft, engine, "", report.disks)
         absorb_jobs(draft, [job for job in draft.engine_jobs() if job.engine == engine], report.jobs, engine)
 
+    def awaiting_host_keys(self) -> list[Instance]:
+        booting = (one for one in self._draft.machines() if one.phase == "provisioning" and one.address)
+        return [one for one in booting if not one.has_login and (one.offer.backend, one.offer.region) in self._readable]
+
     def see_host_key(self, instance: Instance, key: str | Unreadable | None) -> None:
         if isinstance(key, str) and instance.address:
             self._draft.edit_instance(instance, address=replace(instance.address, host_key=key), problem=None)

@@ -102,8 +102,7 @@ def _start(draft: PlanDraft, run: Run, group: Group, job: Job) -> Action | None:
     if request is None:
         return None
     spec = request.job if isinstance(request, Workload) else request
-    secrets = job_specs.secret_names(run) | job_specs.secrets_in(spec.host_env.values())
-    if message := missing_secrets(draft, secrets):
+    if message := missing_secrets(draft, job_specs.secrets_of_job(spec)):
         draft.fail(target, "missing-secret", message)
         draft.wait(target, "missing-secret", message, stuck=True)
         return None

@@ -62,6 +62,11 @@ def secret_names(run: Run) -> set[str]:
     return secrets_in([*env.values(), *(_registry_auth(run, env) or ())])
 
 
+def secrets_of_job(job: JobSpec) -> set[str]:
+    probes = (text for probe in job.probes for text in (probe.url, probe.body or (), *dict(probe.headers).values()))
+    return secrets_in([*job.env.values(), *job.host_env.values(), *(job.registry_auth or ()), *probes])
+
+
 def _registry_auth(run: Run, env: Mapping[str, Text]) -> tuple[Text, Text] | None:
     auth = run.registry_auth
     return (_text(auth.username, env), _text(auth.password, env)) if auth else None

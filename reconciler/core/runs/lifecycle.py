@@ -98,7 +98,8 @@ def _submit(draft: PlanDraft, run: Run, submitted: RunRecord) -> RunRecord:
     if earlier:
         # Jobs tell submissions apart by this time, so it has to move on even if the clock has not.
         submitted_at = max(draft.now, earlier.submitted_at + 0.001)
-        submitted = replace(submitted, submitted_at=submitted_at, reason=_why_again(earlier, submitted) or "")
+        reason, attempts = _why_again(earlier, submitted) or "", earlier.earlier_attempts + earlier.attempts
+        submitted = replace(submitted, submitted_at=submitted_at, reason=reason, earlier_attempts=attempts)
         last_run = _last_run(earlier)
         if last_run and _why_again(last_run, submitted) is None:
             draft.runs[run.name] = last_run
@@ -180,8 +181,15 @@ def _advance_service(draft: PlanDraft, service: Service, submitted: RunRecord) -
         record = _submit(draft, service, submitted)
     elif reason:
         # The same submission goes on, so that the groups which the edit left alone keep their replicas.
-        record = draft.runs[service.name] = replace(
-            submitted, reason=reason, submitted_at=record.submitted_at, attempts=record.attempts, phase=record.phase
+        record = draft.edit_run(
+            record,
+            fingerprint=submitted.fingerprint,
+            fields=submitted.fields,
+            commit=submitted.commit,
+            repo_commit=None,
+            reason=reason,
+            failures=0,
+            not_before=record.not_before if record.scheduled else None,
         )
         if record.phase == "active":
             message = f"{reason}; its replicas are replaced one by one"

@@ -89,7 +89,7 @@ def _create(draft: PlanDraft, floor: Floor, volume: Volume) -> None:
     if not draft.world.can_read(volume.backend, region):
         draft.wait(target, "backend-unreadable", f"{volume.backend} {region} cannot be read".replace("  ", " "))
         return
-    if volume.name in draft.deployment.cleaned_up and not users_of(draft, volume.name):
+    if draft.world.only_endings or (volume.name in draft.deployment.cleaned_up and not users_of(draft, volume.name)):
         return
     external = external_id(volume)
     zone = volume.availability_zone or (choose_zone(floor, volume) if cloud and not external else None)

@@ -1,0 +1,2 @@
+type: settings
+name: example

@@ -1,0 +1,143 @@
+"""Options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+Command = Callable[..., Any]
+
+_COMMON = {
+    "repo": (".", "PATH|URL", "The git repository."),
+    "ref": ("HEAD", "REF", "The commit to read."),
+    "path": ("desired", "FOLDER", "The folder of YAML files in it."),
+    "state": (None, "PLACE", "local, git, s3://BUCKET/KEY or gs://BUCKET/KEY, in place of the settings' `state`."),
+}
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from reconciler.spec.scalars import duration
+
+        try:
+            return duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def _no_color(_: click.Context, __: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        os.environ["NO_COLOR"] = "1"
+
+
+def _debug(_: click.Context, __: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        import logging
+
+        # Ours alone: the SDKs' debug logs hold credentials.
+        logger = logging.getLogger("reconciler")
+        logger.setLevel(logging.DEBUG)
+        logger.handlers = [logging.StreamHandler()]
+
+
+_common = _all_of(
+    *(
+        click.option(
+            f"--{name}",
+            default=default,
+            metavar=metavar,
+            envvar=f"RECONCILER_{name.upper()}",
+            help=text,
+            show_default=True,
+        )
+        for name, (default, metavar, text) in _COMMON.items()
+    ),
+    click.option("--no-color", is_flag=True, expose_value=False, callback=_no_color, help="As with NO_COLOR set."),
+    click.option(
+        "--debug",
+        is_flag=True,
+        expose_value=False,
+        callback=_debug,
+        envvar="RECONCILER_DEBUG",
+        help="Log unexpected faults.",
+    ),
+)
+
+
+def group_options(group: Command) -> Command:
+    """Lets the common options come before the command's name too."""
+    return _common(functools.wraps(group)(lambda **_: group()))
+
+
+def common_values() -> dict[str, Any]:
+    context = click.get_current_context()
+    root = context.find_root()
+    typed = {name for name in _COMMON if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    return {name: (context if name in typed else root).params[name] for name in _COMMON}
+
+
+def common_options(command: Command) -> Command:
+    """Adds the options, which the command reads with `common_values`."""
+
+    @functools.wraps(command)
+    def without_them(**values: Any) -> Any:
+        return command(**{name: value for name, value in values.items() if name not in _COMMON})
+
+    return _common(without_them)
+
+
+def with_workspace(command: Command) -> Command:
+    @functools.wraps(command)
+    def given_workspace(**values: Any) -> Any:
+        from reconciler.loop.workspace import Workspace
+
+        return command(Workspace(**common_values()), **values)
+
+    return common_options(given_workspace)
+
+
+def with_overrides(command: Command) -> Command:
+    @functools.wraps(command)
+    def given_overrides(*arguments: Any, allow_prune: bool, allow_rollback: bool, adopt: bool, **values: Any) -> Any:
+        from reconciler.loop.admission import Overrides
+
+        return command(*arguments, overrides=Overrides(allow_prune, allow_rollback, adopt), **values)
+
+    return _all_of(
+        click.option("--allow-prune", is_flag=True, help="Allow a commit that ends most of what is live."),
+        click.option("--allow-rollback", is_flag=True, help="Allow a commit older than the applied one."),
+        click.option("--adopt", is_flag=True, help="Take over a state that serves another repository."),
+    )(given_overrides)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+refresh = click.option(
+    "--refresh/--no-refresh", default=True, help="Whether to contact clouds and hosts, or trust the state."
+)
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+lock_timeout = click.option(
+    "--lock-timeout",
+    type=Duration(),
+    envvar="RECONCILER_LOCK_TIMEOUT",
+    help="How long to wait for another pass to finish.",
+)
+create_state = click.option("--create-state", is_flag=True, help="Create the state if there is none.")
+timeout = click.option("--timeout", type=Duration(), help="How long to wait at most.")
+wait = _all_of(
+    click.option("--wait", is_flag=True, help="Go on until tasks have ended and services are ready."), timeout
+)
+metrics_file = click.option(
+    "--metrics-file",
+    type=click.Path(dir_okay=False),
+    envvar="RECONCILER_METRICS_FILE",
+    help="Write Prometheus text here.",
+)

@@ -1,0 +1,115 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reconciler.redaction import redact_urls
+from reconciler.report.wording import printable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rich.console import Console
+
+    from reconciler.core.model.records import Event
+    from reconciler.core.model.views import Status
+    from reconciler.spec.desired import Problem
+
+
+@cache
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
+
+
+def show(renderable: object, stderr: bool = False) -> None:
+    _console(stderr).print(renderable, soft_wrap=True)
+
+
+def show_json(document: Mapping[str, Any]) -> None:
+    from reconciler.report.json import dumps
+
+    click.echo(dumps(document))
+
+
+def show_event(event: "Event") -> None:
+    from reconciler.report.text import event_line
+
+    show(event_line(event))
+
+
+def say(message: str, label: str = "") -> None:
+    for line in redact_urls(message).splitlines():
+        click.echo(printable(line if not label or ": error: " in line else f"{label}: {line}"), err=True)
+
+
+def print_error(error: Exception) -> None:
+    say(
+        f"{error.filename or 'a file'}: {error.strerror}"
+        if isinstance(error, OSError) and error.strerror
+        else str(error),
+        "Error",
+    )
+
+
+def report_problems(problems: Sequence["Problem"]) -> None:
+    """Errors end the command; warnings alone do not."""
+    for problem in problems:
+        say(f"{problem.file}:{problem.line}: {problem.severity}: {problem.message}")
+    if errors := sum(problem.severity == "error" for problem in problems):
+        say(f"the commit has {errors} error{'s' * (errors > 1)}, so nothing of it is applied", "Error")
+        raise click.exceptions.Exit(1)
+
+
+def confirm(question: str) -> None:
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise click.ClickException(
+            "nothing was done" + ("" if sys.stdin.isatty() else "; pass --yes to go ahead unasked")
+        )
+
+
+def write_metrics(path: str, status: "Status", pass_ok: bool) -> None:
+    from reconciler.files import replace_file
+    from reconciler.report.metrics import metrics_text
+
+    replace_file(Path(path), metrics_text(status, pass_ok).encode())
+    os.chmod(path, 0o644)  # the collector is another user
+
+
+@contextmanager
+def live_progress() -> Iterator["Callable[[Status], None]"]:
+    """Redraws itself on a terminal. In a pipe, the lines for each event are the progress."""
+    console = _console(False)
+    if not console.is_terminal:
+        yield _announce_waits()
+        return
+    from rich.live import Live
+
+    from reconciler.report.text import progress_text
+
+    with Live(console=console, transient=True, auto_refresh=False) as live:
+        yield lambda status: live.update(progress_text(status), refresh=True)
+
+
+def _announce_waits() -> "Callable[[Status], None]":
+    told: set[tuple[str, str]] = set()
+
+    def announce(status: "Status") -> None:
+        for waiting in status.waiting:
+            if (waiting.target, waiting.code) not in told:
+                told.add((waiting.target, waiting.code))
+                say(f"{waiting.target} waits: {waiting.message}")
+
+    return announce

@@ -1,0 +1,135 @@
+"""What a person sees of a pass: the question before, the lines during, and the verdict after."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from reconciler.cli.looking import warn_of_uncommitted
+from reconciler.cli.output import confirm, live_progress, print_error, say, show, show_event, write_metrics
+from reconciler.core import commits, orders
+from reconciler.core.guards import Review
+from reconciler.core.model.records import Records
+from reconciler.core.model.views import Status
+from reconciler.core.progress import Progress, endings_left, known_results, progress_of
+from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
+from reconciler.loop.admission import Overrides, Proposal
+from reconciler.loop.passes import Brief, PassResult
+from reconciler.loop.reading import Deployed, preview
+from reconciler.loop.workspace import Workspace
+from reconciler.loop.writing import Writer, reconcile
+from reconciler.spec.desired import Desired
+
+
+def ask_about(writer: Writer, proposal: Proposal) -> Review:
+    """Holds no lock while it asks, so what was agreed to is checked again afterwards."""
+    from reconciler.report.text import plan_text
+
+    found = preview(writer.workspace, proposal, writer.place, refresh=True)
+    if found.plan.actions:
+        show(plan_text(found.plan))
+    missing = [] if writer.create_state else [notice for notice in found.plan.notices if notice.code == "no-state"]
+    if refusals := (*found.refusals, *missing):
+        raise GuardRefused("\n".join(notice.message for notice in refusals))
+    if found.plan.actions:
+        confirm("Apply this plan?")
+    return found.review
+
+
+def see_through(
+    writer: Writer,
+    first_pass: Callable[[Writer], PassResult],
+    wait: bool,
+    timeout: float | None,
+    metrics_file: str | None = None,
+    cost_limit: Review | None = None,
+) -> None:
+    seen: list[Status] = []
+    with live_progress() if wait else nullcontext(lambda status: None) as draw:
+
+        def on_status(status: Status) -> None:
+            seen[:] = [status]
+            draw(status)
+
+        writer = replace(writer, on_event=show_event, on_status=on_status)
+        first = result = first_pass(writer)
+        earlier = known_results(first.before)
+
+        def judge(latest: PassResult) -> Progress:
+            return progress_of(latest.desired, latest.plan, earlier, time.time()) if wait else Progress()
+
+        result, progress = writer.keep_at(first, Brief(first.desired, cost_limit=cost_limit), judge, timeout)
+    if metrics_file:
+        write_metrics(metrics_file, seen[0], not result.errors)
+    _sum_up(seen[0], acted=bool(first.events) or result is not first)
+    if progress.failed or (progress.stuck and not result.errors):
+        raise RunFailed("\n".join((*progress.failed, *progress.stuck)))
+    if result.errors:
+        raise ReconcilerError("\n".join(result.errors))
+
+
+def _sum_up(status: Status, acted: bool) -> None:
+    from reconciler.report.text import status_text
+
+    if acted:
+        show("")
+        show(status_text(status))
+        return
+    show("No changes.")
+    for waiting in status.waiting:
+        say(f"{waiting.target} waits: {waiting.message}")
+    for notice in status.notices:
+        if notice.severity == "warning":
+            say(f"{notice.target}: {notice.message}", "Warning")
+
+
+def reconcile_once(workspace: Workspace, overrides: Overrides, lock_timeout: float, metrics_file: str | None) -> int:
+    """Returns the exit code. Another pass holding the state is no failure: it is doing the same work."""
+    seen: list[Status] = []
+    on_status = seen.append if metrics_file else None
+    try:
+        outcome = reconcile(
+            workspace,
+            overrides,
+            lambda place: Writer(workspace, place, "reconcile", lock_timeout, False, show_event, on_status),
+        )
+    except StateLocked:
+        return 0
+    except (ReconcilerError, OSError) as error:
+        print_error(error)
+        return getattr(error, "exit_code", 1)
+    errors = outcome.result.errors if outcome.result else []
+    if outcome.result and outcome.result.events:
+        warn_of_uncommitted(workspace)
+        for notice in outcome.result.plan.notices:
+            if notice.severity == "warning":
+                say(f"{notice.target}: {notice.message}", "Warning")
+    say("\n".join([str(outcome.error or ""), *errors]).strip(), "Error")
+    if metrics_file and seen:
+        write_metrics(metrics_file, seen[-1], not errors and outcome.error is None)
+    return outcome.error.exit_code if outcome.error else int(bool(errors))
+
+
+def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, timeout: float | None) -> None:
+    """With no timeout, makes one pass and does not wait."""
+    from reconciler.report.text import plan_text
+
+    def order(desired: Desired, records: Records, now: float) -> Records:
+        return commits.destroyed_at(orders.destroy(desired, records, target, now), here.newest_commit)
+
+    if not yes:
+        show(plan_text(here.preview_order(order)))
+        confirm(f"Destroy {target or 'every run and machine'}?")
+    writer = replace(writer, on_event=show_event)
+    afterwards = Brief(here.applied, only_endings=True)
+
+    def judge(latest: PassResult) -> Progress:
+        return endings_left(latest.desired, latest.plan, time.time())
+
+    result = writer.look_after(replace(afterwards, order=order))
+    result, progress = (
+        (result, judge(result)) if timeout is None else writer.keep_at(result, afterwards, judge, timeout)
+    )
+    if problems := (*progress.stuck, *result.errors):
+        raise ReconcilerError("\n".join(problems))
+    show(f"Still going: {', '.join(progress.pending)}." if progress.pending else "Destroyed.")

@@ -1,0 +1,54 @@
+"""What the state remembers about commits and passes."""
+
+from dataclasses import replace
+
+from reconciler.core.model.records import Records
+from reconciler.spec.desired import Desired
+
+
+def _edited(records: Records, **changes: object) -> Records:
+    deployment = replace(records.deployment, **changes)  # type: ignore[arg-type]
+    return records if deployment == records.deployment else replace(records, deployment=deployment)
+
+
+def founded(records: Records, name: str, epoch: str) -> Records:
+    return records if records.deployment.epoch else _edited(records, name=name, epoch=epoch)
+
+
+def accepted(records: Records, commit: str, repository: str | None, revive: bool) -> Records:
+    """With `revive`, or a new commit, what `destroy` ended comes back."""
+    deployment = records.deployment
+    is_new = commit != deployment.applied_commit
+    if revive or (is_new and commit != deployment.destroyed_at):
+        records = _edited(records, destroyed=(), destroyed_at=None)
+    if is_new:
+        # The commit may have mended what the cloud found wrong with our requests.
+        refusals = tuple(one for one in deployment.refusals if one.kind not in ("invalid", "denied"))
+        records = _edited(records, refusals=refusals)
+    repository = repository or deployment.repository
+    return _edited(records, applied_commit=commit, attempted_commit=commit, attempt_error=None, repository=repository)
+
+
+def refused(records: Records, commit: str | None, error: str) -> Records:
+    return _edited(records, attempted_commit=commit or records.deployment.attempted_commit, attempt_error=error)
+
+
+def destroyed_at(records: Records, newest_commit: str | None) -> Records:
+    return _edited(records, destroyed_at=newest_commit)
+
+
+def after_good_pass(records: Records, now: float, heartbeat: float) -> Records:
+    """Notes the time, but no more often than `heartbeat`, so that a pass with nothing to do has nothing to write."""
+    last = records.deployment.last_good_pass
+    return records if last is not None and 0 <= now - last < heartbeat else _edited(records, last_good_pass=now)
+
+
+def unreadable_definitions(applied: Desired, records: Records, desired: Desired, skipped: tuple[str, ...]) -> list[str]:
+    """The files that were skipped as holding no document, though they define something live at the applied commit."""
+    live = {f"fleet/{name}" for name in records.fleets} | {f"volume/{name}" for name in records.volumes}
+    live |= {f"run/{name}" for name, run in records.runs.items() if run.live}
+    return sorted(
+        f"{origin.file}:1: error: it defined {target} and now has no `type`; restore that, or delete the file"
+        for target, origin in applied.origins.items()
+        if origin.file in skipped and target in live and target not in desired.origins
+    )

@@ -1,0 +1,87 @@
+"""A commit on its way to being applied, and the guards it has to pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from reconciler.core import guards
+from reconciler.core.commits import unreadable_definitions
+from reconciler.core.model.plans import Notice, Plan
+from reconciler.core.model.records import CommitInfo, Records
+from reconciler.errors import ReconcilerError
+from reconciler.spec.desired import Desired
+from reconciler.spec.loading import Loaded
+
+
+class History(Protocol):
+    """What the guards ask of git."""
+
+    @property
+    def identity(self) -> str | None: ...
+
+    def info(self, commit: str) -> CommitInfo: ...
+
+    def is_ancestor(self, older: str, newer: str) -> bool | None: ...
+
+    def trailers(self, since: str | None, commit: str, key: str) -> list[str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Overrides:
+    allow_prune: bool = False
+    allow_rollback: bool = False
+    adopt: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    desired: Desired
+    loaded: Loaded
+    history: History
+    overrides: Overrides = Overrides()
+    revive: bool = False  # brings back what `destroy` ended
+    uncommitted: bool = False
+
+    def is_new_to(self, stored: Records) -> bool:
+        return self.uncommitted or self.desired.commit != stored.deployment.applied_commit
+
+    def objections(self, stored: Records, last_good: Callable[[], Desired | None]) -> list[Notice]:
+        """What the guards say before anything is contacted. An error among them refuses the commit."""
+        desired, deployment = self.desired, stored.deployment
+        found = {
+            "other-name": guards.other_name(deployment, desired.settings.name),
+            "other-repository": None
+            if self.overrides.adopt
+            else guards.other_repository(deployment, self.history.identity),
+            "stranded": guards.stranded(desired, stored),
+        }
+        notices = []
+        if (applied := deployment.applied_commit) and self.is_new_to(stored):
+            self._check_skipped_files(stored, last_good)
+            is_older = self.history.is_ancestor(desired.commit, applied)
+            if is_older is None:
+                message = f"this clone cannot tell whether the commit is older than the applied one, {applied[:8]}"
+                notices.append(Notice("commit", "ancestry-unknown", message))
+            found["old-commit"] = (
+                None if self.overrides.allow_rollback else guards.old_commit(desired.commit, applied, is_older)
+            )
+        return notices + [Notice("commit", code, message, "error") for code, message in found.items() if message]
+
+    def objections_to(self, plan: Plan, before: Records, stored: Records) -> list[Notice]:
+        if self.overrides.allow_prune or not self.is_new_to(stored):
+            return []
+        message = guards.mass_removal(self.desired, before, plan)
+        if message is None:
+            return []
+        trailers = self.history.trailers(stored.deployment.applied_commit, self.desired.commit, guards.PRUNE_TRAILER)
+        allowed = "prune" in (word.strip().lower() for value in trailers for word in value.split(","))
+        return [] if allowed else [Notice("commit", "mass-removal", message, "error")]
+
+    def _check_skipped_files(self, stored: Records, last_good: Callable[[], Desired | None]) -> None:
+        applied = last_good() if self.loaded.skipped else None
+        if applied and (errors := unreadable_definitions(applied, stored, self.desired, self.loaded.skipped)):
+            raise BrokenCommit("\n".join(errors))
+
+
+class BrokenCommit(ReconcilerError):
+    """Its files have errors, so nothing of it is applied."""

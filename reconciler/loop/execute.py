@@ -1,0 +1,127 @@
+"""Carries out one action through its adapter. It decides nothing."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from reconciler.backends.protocol import Cloud, Disks, Engine
+from reconciler.core.model.machines import SshAddress
+from reconciler.core.model.outcomes import Outcome, Refused, Unknown
+from reconciler.core.model.plans import Action, World
+from reconciler.core.model.reports import Unreadable
+from reconciler.core.model.requests import (
+    AttachRequest,
+    JobSpec,
+    LaunchRequest,
+    Limits,
+    MachineRef,
+    VolumeRequest,
+    Workload,
+)
+from reconciler.errors import ReconcilerError
+from reconciler.hosts.protocol import Host, LogChunk, Payload
+from reconciler.loop.edge import Edge
+from reconciler.redaction import redact_urls
+
+LOG_TAIL = 256 * 1024
+
+log = logging.getLogger(__name__)
+
+
+def perform(action: Action, world: World, addresses: Mapping[str, SshAddress], edge: Edge) -> Outcome:
+    """One call going wrong must not lose the results of the others, so nothing is raised."""
+    try:
+        if action.host is not None:
+            host = edge.host(world.records.instances[action.host], addresses.get(action.host))
+            return _on_host(action, host, edge) if host else Refused("denied", "there is no key to log in with")
+        name = action.backend or ""
+        if name in world.engines:
+            return _on_engine(action, edge.engine(name), world, edge)
+        return _on_cloud(action, edge.cloud(name))
+    except ReconcilerError as error:
+        return Unknown(str(error))
+    except Exception as error:
+        log.debug("%s %s failed", action.kind, action.target, exc_info=True)
+        return Unknown(redact_urls(f"unexpected {type(error).__name__}: {error}"))
+
+
+def _on_host(action: Action, host: Host, edge: Edge) -> Outcome:
+    job_id = action.subject or ""
+    match action.kind, action.request:
+        case "launch", str(mark):
+            return host.join(mark)
+        case "arm", (float() | int() | None) as idle_limit:
+            return host.arm(idle_limit)
+        case "start", JobSpec() as job:
+            return _with_payload(job, edge, lambda payload: host.start(job, payload))
+        case "stop", _:
+            return host.stop(job_id)
+        case "set-limits", Limits() as limits:
+            return host.set_limits(job_id, limits)
+        case "collect", _:
+            _keep_log(job_id, host.read_log(job_id, -LOG_TAIL), edge)
+            return host.collect(job_id)
+    raise ValueError(f"a host cannot {action.kind}")
+
+
+def _on_engine(action: Action, engine: Engine, world: World, edge: Edge) -> Outcome:
+    job_id = action.subject or ""
+    match action.kind, action.request:
+        case "start", Workload() as workload:
+            return _with_payload(workload.job, edge, lambda payload: engine.submit(workload, payload))
+        case "stop", _:
+            return engine.cancel(job_id)
+        case "collect", _:
+            for rank in range(world.records.jobs[job_id].label.blocks):
+                _keep_log(log_name(job_id, rank), engine.read_log(job_id, rank, -LOG_TAIL), edge)
+            return engine.collect(job_id)
+    return _on_disks(action, engine)
+
+
+def _on_cloud(action: Action, cloud: Cloud) -> Outcome:
+    match action.kind, action.request:
+        case "launch", LaunchRequest() as request:
+            return cloud.prepare(request) if request.resolved is None else cloud.launch(request)
+        case "terminate", MachineRef() as machine:
+            return cloud.terminate(machine)
+        case "relabel", MachineRef() as machine:
+            return cloud.relabel(machine)
+        case "attach", AttachRequest() as attachment:
+            return cloud.attach(attachment)
+        case "detach", AttachRequest() as attachment:
+            return cloud.detach(attachment)
+        case "clean-up", everything:
+            return cloud.clean_up(action.subject or "", bool(everything))
+    return _on_disks(action, cloud)
+
+
+def _on_disks(action: Action, disks: Disks) -> Outcome:
+    assert isinstance(action.request, VolumeRequest)
+    calls = {
+        "create-volume": disks.create_volume,
+        "grow-volume": disks.grow_volume,
+        "relabel": disks.relabel_volume,
+        "delete-volume": disks.delete_volume,
+    }
+    return calls[action.kind](action.request)
+
+
+def _with_payload(job: JobSpec, edge: Edge, start: Callable[[Payload], Outcome]) -> Outcome:
+    try:
+        payload = edge.payload(job)
+    except ReconcilerError as error:
+        return Refused("invalid", str(error))
+    return start(payload)
+
+
+def log_name(job_id: str, rank: int) -> str:
+    """One job on an engine has a log for each of its ranks."""
+    return f"{job_id}.{rank}" if rank else job_id
+
+
+def _keep_log(name: str, tail: LogChunk | Unreadable, edge: Edge) -> None:
+    """A log that cannot be kept is no reason to go on paying for its machine."""
+    try:
+        if isinstance(tail, LogChunk):
+            edge.keep_log(name, tail.data)
+    except ReconcilerError as error:
+        log.warning("the log of %s was not kept: %s", name, error)

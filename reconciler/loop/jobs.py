@@ -1,0 +1,123 @@
+"""Reaches one job of a run, for its output or for a shell in it."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from reconciler.core.model.machines import SshAddress
+from reconciler.core.model.records import Instance, Job
+from reconciler.core.model.reports import Unreadable
+from reconciler.core.observing.queries import is_worth_asking, logins
+from reconciler.core.runs.lookup import pick_job, ports_of
+from reconciler.errors import ReconcilerError
+from reconciler.hosts.protocol import LogChunk
+from reconciler.loop.connections import Connections
+from reconciler.loop.execute import log_name
+from reconciler.loop.observe import elsewhere
+from reconciler.loop.reading import Deployed, deployed
+from reconciler.loop.workspace import Workspace
+
+_POLL = 0.3
+_SLOW_POLL = 2.0
+
+
+def _machine_of(job: Job, here: Deployed, edge: Connections) -> tuple[Instance, SshAddress | None] | Unreadable:
+    records = here.database.load()
+    instance = records.instances.get(job.instance or "")
+    if instance is None or not is_worth_asking(instance):
+        return Unreadable(f"{job.where} is gone")
+    return elsewhere(instance, edge) or (instance, logins(here.applied, records).get(instance.id))
+
+
+def _reader(job: Job, part: int, here: Deployed, edge: Connections) -> Callable[[int], LogChunk | Unreadable]:
+    if engine := job.engine:
+        return lambda offset: edge.engine(engine).read_log(job.id, part, offset)
+    machine = _machine_of(job, here, edge)
+
+    def read(offset: int) -> LogChunk | Unreadable:
+        if isinstance(machine, Unreadable):
+            return machine
+        host = edge.host(*machine)
+        return host.read_log(job.id, offset) if host else Unreadable("RECONCILER_SSH_KEY is not set")
+
+    return read
+
+
+def _is_starting(here: Deployed, run: str, job: Job | None) -> bool:
+    record = here.database.load([run]).runs.get(run)
+    return bool(record and record.live) and (
+        job is None
+        or job.phase == "assigned"
+        or (record is not None and record.phase == "waiting" and not record.scheduled)
+    )
+
+
+def read_logs(workspace: Workspace, run: str, rank: int, replica: int | None, follow: bool) -> Iterator[bytes]:
+    """From the job's machine while that lasts, and after that the tail that was kept."""
+    while True:
+        with deployed(workspace) as here:
+            job = pick_job(here.database.jobs_of(run), rank, replica)
+            if not (follow and _is_starting(here, run, job)):
+                if job is None or job.phase == "assigned":
+                    raise ReconcilerError(_why_no_job(here, run))
+                yield from _stream(job, replica or rank, here, follow)
+                return
+        time.sleep(_SLOW_POLL)
+
+
+def _why_no_job(here: Deployed, run: str) -> str:
+    if run not in here.desired.runs and not here.database.jobs_of(run):
+        return f"there is no run named {run}; `reconciler status` lists what there is"
+    if any(job.phase != "assigned" for job in here.database.jobs_of(run)):
+        return f"{run} has no such rank or replica started"
+    return f"{run} has not started; `reconciler explain {run}` says why"
+
+
+def _stream(job: Job, part: int, here: Deployed, follow: bool) -> Iterator[bytes]:
+    edge = here.workspace.connect(here.applied, here.place)
+    read, offset = _reader(job, part, here, edge), 0
+    try:
+        while isinstance(chunk := read(offset), LogChunk):
+            yield chunk.data
+            caught_up, offset = chunk.offset == offset, chunk.offset
+            if chunk.ended or (caught_up and not (follow and job.live)):
+                break
+            time.sleep(_POLL if caught_up else 0)
+        kept = edge.kept_log(log_name(job.id, part if job.engine else 0)) if offset == 0 else None
+        if kept is not None:
+            yield kept
+        elif isinstance(chunk, Unreadable):
+            raise ReconcilerError(f"the log of {job.label.run} cannot be read: {chunk.message}")
+    finally:
+        edge.hang_up()
+
+
+def attach_to(
+    here: Deployed,
+    run: str,
+    rank: int,
+    replica: int | None,
+    announce: Callable[[Job, SshAddress | None, Sequence[tuple[int, int]]], None],
+) -> int:
+    """Opens a shell in the job and forwards its ports, until that shell ends. Returns its status."""
+    from reconciler.hosts.attach import attach
+
+    desired = here.applied
+    job = pick_job(here.database.jobs_of(run), rank, replica)
+    if job is None or not job.live or job.phase == "assigned":
+        raise ReconcilerError(f"{run} is not running" if job and not job.live else _why_no_job(here, run))
+    if job.engine:
+        raise ReconcilerError(
+            f"{run} is on {job.engine}, which has its own way in, such as `kubectl exec` or `sattach`"
+        )
+    edge = here.workspace.connect(desired, here.place)
+    machine = _machine_of(job, here, edge)
+    if isinstance(machine, Unreadable):
+        raise ReconcilerError(f"{run} cannot be reached: {machine.message}")
+    instance, address = machine
+    shell = edge.shell(address)
+    try:
+        script = edge.host_over(shell, is_local=address is None).shell_command(job.id)
+        ports, remote = ports_of(desired, job, instance)
+        return attach(shell, script, ports, lambda forwarded: announce(job, address, forwarded), remote)
+    finally:
+        shell.close()

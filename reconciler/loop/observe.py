@@ -1,0 +1,85 @@
+"""Looks at the world. Nothing here changes it."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from reconciler.core.fleets.actions import machine_ref
+from reconciler.core.model.machines import LOCAL, SshAddress
+from reconciler.core.model.plans import World
+from reconciler.core.model.records import Event, Instance, Records
+from reconciler.core.model.reports import CloudReport, EngineReport, HostReport, Unreadable
+from reconciler.core.observing.queries import cloud_queries, engine_queries, is_worth_asking, logins
+from reconciler.core.observing.sightings import Sighting
+from reconciler.core.runs.repos import refs_to_resolve
+from reconciler.loop.edge import Edge
+from reconciler.spec.desired import Desired
+
+
+def observe(desired: Desired, records: Records, edge: Edge) -> tuple[World, tuple[Event, ...]]:
+    sighting = Sighting(desired, records, edge.now(), edge.local_host)
+    _look_at_backends(desired, sighting, edge)
+    _read_host_keys(desired, sighting, edge)
+    sighting.see_hosts(_survey_hosts(desired, sighting.records, edge))
+    world, events = sighting.world()
+    refs = sorted(refs_to_resolve(desired, world.records, edge.now()), key=str)
+    commits = dict(zip(refs, edge.each(lambda ref: edge.resolve_repo(*ref), refs), strict=True))
+    return replace(world, repo_commits=commits, plugin_engines=edge.plugin_engines), events
+
+
+def remembered(records: Records, edge: Edge) -> World:
+    """The world as the records have it, with nothing contacted."""
+    return World(records, local_host=edge.local_host, plugin_engines=edge.plugin_engines)
+
+
+def with_stock(world: World, edge: Edge) -> World:
+    regions = sorted(place for place in world.readable if place[0] not in world.engines)
+    stock = edge.each(lambda place: edge.cloud(place[0]).stock(place[1]), regions)
+    return replace(world, stock=dict(zip(regions, stock, strict=True)))
+
+
+def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge) -> None:
+    clouds = cloud_queries(desired, sighting.records, edge.plugin_engines)
+    engines = engine_queries(desired, sighting.records, edge.plugin_engines)
+
+    def survey(name: str) -> CloudReport | EngineReport | Unreadable:
+        return edge.cloud(name).survey(clouds[name]) if name in clouds else edge.engine(name).survey(engines[name])
+
+    names = [*clouds, *engines]
+    for name, report in zip(names, edge.each(survey, names), strict=True):
+        if name in clouds and not isinstance(report, EngineReport):
+            sighting.see_cloud(name, report, edge.offers()[0])
+        elif not isinstance(report, CloudReport):
+            sighting.see_engine(name, report)
+
+
+def _read_host_keys(desired: Desired, sighting: Sighting, edge: Edge) -> None:
+    def read(instance: Instance) -> str | Unreadable | None:
+        return edge.cloud(instance.offer.backend).host_key(machine_ref(instance, desired.settings.name))
+
+    unvouched = sighting.awaiting_host_keys()
+    for instance, key in zip(unvouched, edge.each(read, unvouched), strict=True):
+        sighting.see_host_key(instance, key)
+
+
+def elsewhere(instance: Instance, edge: Edge) -> Unreadable | None:
+    if instance.offer.backend == LOCAL and instance.host != edge.local_host:
+        return Unreadable(f"it is {instance.host}, and this is {edge.local_host}")
+    return None
+
+
+def _survey_hosts(desired: Desired, records: Records, edge: Edge) -> dict[str, HostReport | Unreadable]:
+    addresses: dict[str, SshAddress] = logins(desired, records)
+    jobs: defaultdict[str | None, list[str]] = defaultdict(list)
+    for job in records.jobs.values():
+        if not job.settled:
+            jobs[job.instance].append(job.id)
+
+    def survey(instance: Instance) -> HostReport | Unreadable | None:
+        if problem := elsewhere(instance, edge):
+            return problem
+        host = edge.host(instance, addresses.get(instance.id))
+        return host and host.survey(jobs.get(instance.id, ()), everything=not instance.surveyed)
+
+    present = (instance for instance in records.instances.values() if is_worth_asking(instance))
+    asked = [instance for instance in present if instance.id in addresses or instance.offer.backend == LOCAL]
+    return {one.id: report for one, report in zip(asked, edge.each(survey, asked), strict=True) if report}

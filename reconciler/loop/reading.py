@@ -1,0 +1,151 @@
+"""What the commands that change nothing do: plan, status, explain, history and report. None takes a lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from reconciler.core import commits, guards
+from reconciler.core.model.plans import Notice, Plan, World
+from reconciler.core.model.records import Records
+from reconciler.core.model.views import Explanation, Overview, Status
+from reconciler.core.status import Past, job_view, status
+from reconciler.errors import ReconcilerError
+from reconciler.loop.admission import BrokenCommit, Proposal
+from reconciler.loop.connections import Connections
+from reconciler.loop.observe import observe, remembered
+from reconciler.loop.passes import Order, plan_with_stock
+from reconciler.loop.workspace import Workspace
+from reconciler.spec.desired import Desired
+from reconciler.spec.loading import Loaded
+from reconciler.state import Database, StatePlace, read_state
+
+JOBS_IN_REPORT = 500
+COMMITS_IN_REPORT = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    world: World
+    plan: Plan
+    review: guards.Review
+    refusals: tuple[Notice, ...] = ()
+
+
+def describe_errors(loaded: Loaded) -> str:
+    errors = (one for one in loaded.problems if one.severity == "error")
+    return "\n".join(f"{one.file}:{one.line}: error: {one.message}" for one in errors)
+
+
+def look(desired: Desired, stored: Records, edge: Connections, refresh: bool) -> World:
+    records = commits.founded(stored, desired.settings.name, edge.new_epoch())
+    try:
+        return observe(desired, records, edge)[0] if refresh else remembered(records, edge)
+    finally:
+        edge.hang_up()
+
+
+def preview(workspace: Workspace, proposal: Proposal, place: StatePlace, refresh: bool) -> Preview:
+    """What applying the proposal would do, and what the guards would say."""
+    desired, edge = proposal.desired, workspace.connect(proposal.desired, place)
+    database = read_state(place)
+    stored = database.load(desired.runs) if database else Records()
+    notices = proposal.objections(stored, lambda: database and workspace.last_good(database))
+    if database is None and (why := why_not_created(workspace, place)):
+        notices.append(Notice("state", "no-state", why))
+
+    world = look(desired, stored, edge, refresh and not any(one.code == "other-name" for one in notices))
+    world = replace(world, records=commits.accepted(world.records, desired.commit, None, proposal.revive))
+    world, made = plan_with_stock(desired, world, edge)
+    notices += proposal.objections_to(made, world.records, stored)
+    review = guards.review_of(made, replace(stored.deployment, name=desired.settings.name))
+    refusals = tuple(notice for notice in notices if notice.severity == "error")
+    return Preview(world, replace(made, notices=(*notices, *made.notices)), review, refusals)
+
+
+def why_not_created(workspace: Workspace, place: StatePlace) -> str | None:
+    """Why a state that is not there needs `--create-state`, if it does."""
+    advice = "if this deployment is new or its state is lost, `apply --create-state` creates it"
+    if place.shared:
+        return f"there is no state at {place}: check `name` and `state` in the settings; {advice}"
+    earlier = workspace.repository.checked_out_name(workspace.folder)
+    if earlier not in (None, place.name):
+        return f"this checkout was applied as {earlier}, whose machines would be left running by {place.name}; {advice}"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Deployed:
+    """A deployment as it stands, whatever the state of the newest commit."""
+
+    workspace: Workspace
+    place: StatePlace
+    database: Database
+    newest_commit: str
+    newest: Loaded
+
+    @property
+    def desired(self) -> Desired:
+        """The newest commit, or the last good one while that is broken."""
+        if desired := self.newest.desired or self.workspace.last_good(self.database):
+            return desired
+        raise BrokenCommit(describe_errors(self.newest))
+
+    @property
+    def applied(self) -> Desired:
+        return self.workspace.last_good(self.database) or self.desired
+
+    def world(self, desired: Desired, refresh: bool) -> tuple[World, Connections]:
+        edge = self.workspace.connect(desired, self.place)
+        stored = self.database.load(desired.runs)
+        if other := guards.other_name(stored.deployment, desired.settings.name):
+            raise ReconcilerError(other)
+        return look(desired, stored, edge, refresh), edge
+
+    def preview_order(self, order: Order) -> Plan:
+        desired = self.applied
+        world, edge = self.world(desired, refresh=True)
+        world = replace(world, records=order(desired, world.records, edge.now()), only_endings=True)
+        return plan_with_stock(desired, world, edge)[1]
+
+    def status(self, refresh: bool) -> Status:
+        desired = self.desired
+        world, edge = self.world(desired, refresh)
+        if self.newest.desired is None:
+            world = replace(
+                world, records=commits.refused(world.records, self.newest_commit, describe_errors(self.newest))
+            )
+        return status_of(desired, *plan_with_stock(desired, world, edge), self.database, edge.now())
+
+    def explain(self, run: str, refresh: bool) -> Explanation:
+        from reconciler.core.explain import explain
+
+        desired = self.desired
+        world, edge = self.world(desired, refresh)
+        world, _ = plan_with_stock(desired, world, edge)
+        return explain(desired, world, edge.offers()[0], edge.now(), run)
+
+    def overview(self, refresh: bool) -> Overview:
+        now = self.status(refresh)
+        current = {job.id: job for run in now.runs for job in run.jobs}
+        stored = {job.id: job_view(job) for job in self.database.recent_jobs(JOBS_IN_REPORT)}
+        history = self.database.history(COMMITS_IN_REPORT)
+        return Overview(now, tuple((stored | current).values()), tuple(self.database.rentals()), tuple(history))
+
+
+def status_of(desired: Desired, world: World, made: Plan, database: Database, now: float) -> Status:
+    past = Past(database.latest_jobs([*desired.runs]), database.rentals(), database.spend_by_run(now))
+    return status(desired, world, made, past, now)
+
+
+def place_of(workspace: Workspace) -> StatePlace:
+    commit = workspace.repository.resolve(workspace.ref)
+    if place := next(workspace.places(commit), None):
+        return place
+    raise BrokenCommit(describe_errors(workspace.read(commit)))
+
+
+@contextmanager
+def deployed(workspace: Workspace) -> Iterator[Deployed]:
+    place, commit = place_of(workspace), workspace.repository.resolve(workspace.ref)
+    with read_state(place) or Database() as database:
+        yield Deployed(workspace, place, database, commit, workspace.read(commit))

@@ -1,0 +1,157 @@
+"""What the commands that change things do: apply, reconcile, destroy and rerun."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from reconciler.core import commits, guards
+from reconciler.core.clouds import cloud_settings
+from reconciler.core.model.records import Event
+from reconciler.core.model.views import Status
+from reconciler.core.progress import Progress
+from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
+from reconciler.loop.admission import BrokenCommit, Overrides, Proposal
+from reconciler.loop.passes import Brief, PassResult, run_pass
+from reconciler.loop.reading import describe_errors, status_of, why_not_created
+from reconciler.loop.workspace import Workspace
+from reconciler.spec.desired import Desired
+from reconciler.state import Session, StateMissing, StateMoved, StatePlace, read_state, write_state
+
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 15.0
+# Starting again after another pass got in first; that one usually leaves nothing to do.
+_RESTARTS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    """Makes passes over one state, holding its lock for each and never in between."""
+
+    workspace: Workspace
+    place: StatePlace
+    operation: str
+    lock_timeout: float = 0
+    create_state: bool = False
+    on_event: Callable[[Event], None] = lambda event: None
+    on_status: Callable[[Status], None] | None = None
+
+    def run(self, brief_for: Callable[[Session], Brief]) -> PassResult:
+        for _ in range(_RESTARTS):
+            try:
+                return self._once(brief_for)
+            except StateMoved:
+                continue
+        return self._once(brief_for)
+
+    def _once(self, brief_for: Callable[[Session], Brief]) -> PassResult:
+        workspace, place = self.workspace, self.place
+        is_absent = not place.shared and not place.file.exists()
+        if is_absent and not self.create_state and (why := why_not_created(workspace, place)):
+            raise GuardRefused(why)
+        try:
+            with write_state(
+                place, self.operation, create=self.create_state, lock_timeout=self.lock_timeout
+            ) as session:
+                brief = replace(
+                    brief_for(session), on_event=self.on_event, last_good=lambda: workspace.last_good(session.database)
+                )
+                edge = workspace.connect(brief.desired, place)
+                result = run_pass(session, edge, brief)
+                workspace.repository.remember_name(place.name, workspace.folder)
+                if self.on_status:
+                    self.on_status(status_of(brief.desired, result.world, result.plan, session.database, edge.now()))
+                return result
+        except StateMissing as error:
+            raise GuardRefused(str(error)) from None
+
+    def apply(self, proposal: Proposal, review: guards.Review | None = None) -> PassResult:
+        _refuse_throwaway_state(proposal.desired, self.workspace)
+        return self.run(lambda _: Brief(proposal.desired, proposal, review=review, cost_limit=review))
+
+    def look_after(self, template: Brief) -> PassResult:
+        """A pass under whichever commit is applied by now. The template's own is used only if none is."""
+
+        def brief_for(session: Session) -> Brief:
+            deployment = session.database.load().deployment
+            if other := guards.other_repository(deployment, self.workspace.repository.identity):
+                raise GuardRefused(other)
+            return replace(template, desired=self.workspace.last_good(session.database) or template.desired)
+
+        return self.run(brief_for)
+
+    def keep_at(
+        self, first: PassResult, template: Brief, judge: Callable[[PassResult], Progress], timeout: float | None
+    ) -> tuple[PassResult, Progress]:
+        """Passes until nothing is pending: quickly at first, and more slowly while nothing changes."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        result, pause = first, FIRST_PAUSE
+        while (progress := judge(result)).pending:
+            left = pause if deadline is None else deadline - time.monotonic()
+            if left <= 0:
+                raise RunFailed(f"time ran out while waiting for {', '.join(progress.pending)}")
+            time.sleep(min(pause, left))
+            try:
+                result = replace(self, lock_timeout=0).look_after(template)
+                changed = bool(result.events)
+            except StateLocked:
+                changed = False
+            pause = FIRST_PAUSE if changed else min(pause * 1.3, LONGEST_PAUSE)
+        return result, progress
+
+
+def _refuse_throwaway_state(desired: Desired, workspace: Workspace) -> None:
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    if in_ci and cloud_settings(desired.settings) and not (desired.settings.state or workspace.state):
+        raise GuardRefused(
+            "this is CI, where a local state would be thrown away with the runner and its cloud machines forgotten; "
+            "set `state` in the settings to git, s3://bucket/key or gs://bucket/key, or to local if the disk is kept"
+        )
+
+
+def propose(workspace: Workspace, commit: str, overrides: Overrides, revive: bool) -> Proposal:
+    loaded = workspace.read(commit)
+    if loaded.desired is None:
+        raise BrokenCommit(describe_errors(loaded))
+    return Proposal(loaded.desired, loaded, workspace.repository, overrides, revive)
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    result: PassResult | None  # None: there was no commit to look after the fleet under
+    error: ReconcilerError | None = None  # why the newest commit was not applied
+
+
+def reconcile(workspace: Workspace, overrides: Overrides, writer_at: Callable[[StatePlace], Writer]) -> Reconciled:
+    """Applies the newest commit or, while that cannot be done, goes on looking after the last good one."""
+    commit = None
+    try:
+        commit = workspace.repository.fetch(workspace.ref)
+        proposal = propose(workspace, commit, overrides, revive=False)
+        writer = writer_at(workspace.place(proposal.desired.settings))
+    except ReconcilerError as error:
+        return _fall_back(workspace, commit, error, writer_at)
+    try:
+        return Reconciled(writer.apply(proposal))
+    except (GuardRefused, BrokenCommit) as error:
+        return _fall_back(workspace, commit, error, writer_at)
+
+
+def _fall_back(
+    workspace: Workspace, commit: str | None, error: ReconcilerError, writer_at: Callable[[StatePlace], Writer]
+) -> Reconciled:
+    try:
+        for place, last_good in _applied_states(workspace, commit or workspace.repository.resolve(workspace.ref)):
+            note = Brief(last_good, order=lambda _, records, __: commits.refused(records, commit, str(error)))
+            return Reconciled(replace(writer_at(place), create_state=False).look_after(note), error)
+    except ReconcilerError as also:
+        if not isinstance(also, StateLocked) and str(also).partition(";")[0] not in str(error):
+            error.args = (f"{error}\nThe last good commit could not be looked after either: {also}",)
+    return Reconciled(None, error)
+
+
+def _applied_states(workspace: Workspace, commit: str) -> Iterator[tuple[StatePlace, Desired]]:
+    for place in workspace.places(commit):
+        database = read_state(place)
+        if last_good := database and workspace.last_good(database):
+            yield workspace.place(last_good.settings, place.location), last_good
