@@ -174,7 +174,7 @@ def report(workspace: "Workspace", refresh: bool, out: str) -> None:
 
 
 @click.command(
-    epilog="\b\nExamples:\n  reconciler offers --gpu H100:8 --spot\n  reconciler offers --gpu 40GB.. --group-by gpu,backend"
+    epilog="\b\nExamples:\n  reconciler offers --gpu H100:8 --spot\n  reconciler offers --gpu 40GB.. --group-by gpu"
 )
 @options.common_options
 @click.option("--gpu", help="As in YAML: H100:8, 24GB.., A10G,L4:1..2.")

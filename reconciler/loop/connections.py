@@ -144,7 +144,7 @@ class Connections:
         return Payload(
             secrets={name: os.environ[name] for name in secrets_of_job(job) if name in os.environ},
             blobs=self._repository.read({file.blob.id for file in job.files}) if job.files else {},
-            checkout=job.checkout and pack_checkout(self._repository, job.checkout, self._cache),
+            checkout=pack_checkout(self._repository, job.checkout, self._cache) if job.checkout else None,
         )
 
     def keep_log(self, job_id: str, tail: bytes) -> None:

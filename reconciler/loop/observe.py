@@ -78,7 +78,7 @@ def _survey_hosts(desired: Desired, records: Records, edge: Edge) -> dict[str, H
         if problem := elsewhere(instance, edge):
             return problem
         host = edge.host(instance, addresses.get(instance.id))
-        return host and host.survey(jobs.get(instance.id, ()), everything=not instance.surveyed)
+        return host.survey(jobs.get(instance.id, ()), everything=not instance.surveyed) if host else None
 
     present = (instance for instance in records.instances.values() if is_worth_asking(instance))
     asked = [instance for instance in present if instance.id in addresses or instance.offer.backend == LOCAL]

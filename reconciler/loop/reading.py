@@ -49,7 +49,7 @@ def preview(workspace: Workspace, proposal: Proposal, place: StatePlace, refresh
     desired, edge = proposal.desired, workspace.connect(proposal.desired, place)
     database = read_state(place)
     stored = database.load(desired.runs) if database else Records()
-    notices = proposal.objections(stored, lambda: database and workspace.last_good(database))
+    notices = proposal.objections(stored, lambda: workspace.last_good(database) if database else None)
     if database is None and (why := why_not_created(workspace, place)):
         notices.append(Notice("state", "no-state", why))
 
