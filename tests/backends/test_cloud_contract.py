@@ -28,7 +28,11 @@ from tests.backends.cloud_calls import (
 )
 from tests.testbed.cloud import HOST_KEY, PUBLIC_KEY
 
-HARNESSES = {"aws": "tests.testbed.aws:AwsHarness", "gcp": "tests.testbed.gcp:GcpHarness"}
+HARNESSES = {
+    "aws": "tests.testbed.aws:AwsHarness",
+    "gcp": "tests.testbed.gcp:GcpHarness",
+    "memory": "tests.testbed.memory_cloud:MemoryCloud",
+}
 
 
 @pytest.fixture(params=HARNESSES)

@@ -1,0 +1,110 @@
+"""An `Edge` on which the real loop runs with no network, thread or waiting.
+
+edge = MemoryEdge(offers)
+edge.add_cloud("aws")                       # a MemoryCloud; each machine it boots gets a MemoryHost
+edge.add_host("node-1", hardware)           # an SSH host
+edge.engines["kubernetes"] = MemoryEngine(hardware, 4, edge.now)
+with MemoryStore().session(edge.clock) as session:
+    run_pass(session, edge, Brief(desired))
+edge.wait(60)
+"""
+
+from ipaddress import IPv4Address
+from itertools import count
+
+from reconciler.core.index import OfferIndex
+from reconciler.core.model.machines import Hardware
+from reconciler.core.model.reports import Unreadable
+from reconciler.hosts.protocol import Payload
+from tests.testbed.cloud import HOST_KEY
+from tests.testbed.memory_cloud import ZONES, MemoryCloud
+from tests.testbed.memory_host import MemoryHost
+from tests.testbed.memory_store import Clock
+
+START = 1_800_000_000.0
+
+
+class MemoryEdge:
+    local_host = "localhost"  # `add_host` this to use the local backend
+    secrets = plugin_engines = frozenset()
+    cannot_launch = None
+    heartbeat = 600
+
+    def __init__(self, offers=None, deployment="acme", clock=None):
+        self.index, self.deployment = offers or OfferIndex(), deployment
+        self.clock = clock or Clock(START)
+        self.clouds, self.engines = {}, {}
+        self.hosts = {}  # by hostname, or a cloud machine's address; it stays here when its machine goes
+        self.boot_seconds = 0
+        self.on_start = lambda place, job: None
+        self._epochs, self._addresses = count(1), count(int(IPv4Address("10.0.0.1")))
+        self._nobody = MemoryHost(Hardware(0, 0), "", self.now)
+        self._nobody.reachable = False
+
+    def add_cloud(self, backend="aws", zones=ZONES):
+        cloud = self.clouds[backend] = MemoryCloud(backend, zones, self.now)
+        cloud.on_boot, cloud.on_end = self._boot, self._power_off
+        return cloud
+
+    def add_host(self, hostname, hardware):
+        host = self.hosts[hostname] = MemoryHost(hardware, hostname, self.now)
+        host.on_start = lambda place, job: self.on_start(place, job)
+        return host
+
+    def wait(self, seconds):
+        """Time limits and idle timers take effect, and queued jobs start."""
+        self.clock.sleep(seconds)
+        for place in (*self.hosts.values(), *self.engines.values()):
+            place.catch_up()
+        for cloud in self.clouds.values():
+            for machine in cloud.machines:
+                if machine.alive and self.hosts[machine.address].closing:
+                    cloud.shut_down(machine.id)
+
+    def _boot(self, machine):
+        request = machine.request
+        hardware = request.offer.hardware._replace(disk=request.disk * 0.96) if request else Hardware(2, 8)
+        host = self.add_host(str(IPv4Address(next(self._addresses))), hardware)
+        host.booted_at += self.boot_seconds
+        host.arm(request and request.idle_limit)
+        return host.address, HOST_KEY
+
+    def _power_off(self, machine):
+        host = self.hosts[machine.address]
+        host.restart()
+        host.reachable = False
+
+    # What the loop asks:
+
+    def now(self):
+        return self.clock.time
+
+    def new_epoch(self):
+        return f"epoch-{next(self._epochs)}"
+
+    def offers(self):
+        return self.index, ()
+
+    def cloud(self, name):
+        return self.clouds[name].adapter(name=self.deployment)
+
+    def engine(self, name):
+        return self.engines[name]
+
+    def host(self, instance, address):
+        return self.hosts.get(address.hostname if address else self.local_host, self._nobody)
+
+    def resolve_repo(self, url, branch):
+        return Unreadable(f"{url} cannot be reached from here")
+
+    def payload(self, job):
+        return Payload()
+
+    def keep_log(self, job_id, tail):
+        """Jobs here print nothing worth keeping."""
+
+    def each(self, call, items):
+        return [call(item) for item in items]
+
+    def hang_up(self):
+        """There are no connections."""
