@@ -35,7 +35,10 @@ def apply(
     create_state: bool,
     metrics_file: str | None,
 ) -> None:
-    """Make the world match the commit, or carry out a plan saved in FILE."""
+    """Make the world match the commit.
+
+    With FILE, carries out a plan that `plan --out` saved, unless it has gone stale.
+    """
     from reconciler.cli.passes import ask_about, see_through
     from reconciler.loop.saved_plans import read_plan
     from reconciler.loop.writing import Writer
@@ -163,7 +166,10 @@ def unlock(workspace: "Workspace") -> None:
 @options.with_workspace
 @options.lock_timeout
 def move_state(workspace: "Workspace", destination: str, lock_timeout: float | None) -> None:
-    """Move the state to local, git, s3://BUCKET/KEY or gs://BUCKET/KEY."""
+    """Move the state to another store.
+
+    DESTINATION is local, git, s3://BUCKET/KEY or gs://BUCKET/KEY.
+    """
     from dataclasses import replace
 
     from reconciler import state

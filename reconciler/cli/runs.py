@@ -23,7 +23,7 @@ _replica = click.option("--replica", type=click.IntRange(0), help="Which replica
 @options.refresh
 @options.as_json
 def explain(workspace: "Workspace", run: str, refresh: bool, as_json: bool) -> None:
-    """Say why RUN gets the fleet and offer it does, or why it gets none."""
+    """Say why RUN gets its fleet and offer, or why it gets none."""
     from reconciler.cli.output import show, show_json
     from reconciler.loop.reading import deployed
     from reconciler.report.json import explanation_document

@@ -36,7 +36,7 @@ def init(
     branch: str | None,
     force: bool,
 ) -> None:
-    """Write the settings and an example, or a way of starting passes."""
+    """Write settings and an example, or a pipeline, hook or timer."""
     from reconciler.cli.initializing import Project
 
     project = Project(**options.common_values(), branch=branch, force=force)

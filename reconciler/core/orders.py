@@ -14,15 +14,14 @@ EVERYTHING = "*"
 
 def without_destroyed(desired: Desired, deployment: Deployment) -> Desired:
     """Until the next commit or `apply`, what was destroyed is as good as removed from git."""
-    gone = set(deployment.destroyed)
-    if not gone:
+    if not deployment.destroyed:
         return desired
-    everything = EVERYTHING in gone
+    gone = deployment.has_destroyed
     return replace(
         desired,
-        fleets={name: one for name, one in desired.fleets.items() if not everything and f"fleet/{name}" not in gone},
-        runs={name: one for name, one in desired.runs.items() if not everything and f"run/{name}" not in gone},
-        volumes={name: one for name, one in desired.volumes.items() if f"volume/{name}" not in gone},
+        fleets={name: one for name, one in desired.fleets.items() if not gone(f"fleet/{name}")},
+        runs={name: one for name, one in desired.runs.items() if not gone(f"run/{name}")},
+        volumes={name: one for name, one in desired.volumes.items() if not gone(f"volume/{name}")},
     )
 
 

@@ -95,12 +95,13 @@ class _Pass:
         warnings = brief.proposal.objections(before, brief.last_good) if brief.proposal else []
         _refuse_on_error(warnings)
 
-        world, seen = observe(
-            brief.desired, commits.founded(before, brief.desired.settings.name, edge.new_epoch()), edge
-        )
+        records = commits.founded(before, brief.desired.settings.name, edge.new_epoch())
+        if proposal := brief.proposal:
+            records = commits.accepted(records, proposal.desired.commit, proposal.history.identity, proposal.revive)
+        world, seen = observe(brief.desired, records, edge)
         world = replace(
             world,
-            records=self._as_ordered(world.records),
+            records=brief.order(brief.desired, world.records, edge.now()) if brief.order else world.records,
             secrets=edge.secrets,
             cannot_launch=edge.cannot_launch,
             only_endings=brief.only_endings,
@@ -113,12 +114,6 @@ class _Pass:
         if not result.errors:
             self._save(commits.after_good_pass(self.stored, edge.now(), edge.heartbeat))
         return replace(result, world=replace(world, records=self.stored))
-
-    def _as_ordered(self, records: Records) -> Records:
-        brief = self.brief
-        if proposal := brief.proposal:
-            records = commits.accepted(records, proposal.desired.commit, proposal.history.identity, proposal.revive)
-        return brief.order(brief.desired, records, self.edge.now()) if brief.order else records
 
     def _first_plan(self, world: World) -> tuple[World, Plan]:
         """The last chance to refuse: nothing has been stored or done yet."""

@@ -53,8 +53,8 @@ def preview(workspace: Workspace, proposal: Proposal, place: StatePlace, refresh
     if database is None and (why := why_not_created(workspace, place)):
         notices.append(Notice("state", "no-state", why))
 
-    world = look(desired, stored, edge, refresh and not any(one.code == "other-name" for one in notices))
-    world = replace(world, records=commits.accepted(world.records, desired.commit, None, proposal.revive))
+    accepted = commits.accepted(stored, desired.commit, None, proposal.revive)
+    world = look(desired, accepted, edge, refresh and not any(one.code == "other-name" for one in notices))
     world, made = plan_with_stock(desired, world, edge)
     notices += proposal.objections_to(made, world.records, stored)
     review = guards.review_of(made, replace(stored.deployment, name=desired.settings.name))

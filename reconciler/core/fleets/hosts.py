@@ -83,6 +83,8 @@ def enlist(draft: Draft, local_host: str) -> None:
         if instance := known.get(key):
             draft.edit_instance(instance, address=storable(with_learned_keys(host.address, instance.address)))
             continue
+        if draft.deployment.has_destroyed(f"fleet/{host.fleet.name}"):
+            continue
         backend = REMOTE if host.address else LOCAL
         siblings = machines[host.fleet.name]
         instance = Instance(

@@ -225,6 +225,10 @@ class Deployment:
     # and of each that may also hold placement groups or addresses.
     littered: tuple[tuple[str, str], ...] = ()
 
+    def has_destroyed(self, target: str) -> bool:
+        """Volumes go only by name."""
+        return target in self.destroyed or ("*" in self.destroyed and not target.startswith("volume/"))
+
 
 @dataclass(frozen=True, slots=True)
 class Records:
