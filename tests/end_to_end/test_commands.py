@@ -1,0 +1,143 @@
+"""Commands that need no machine: init, validate, offers, cloud plans from the catalog, help."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import reconciler
+from reconciler.cli import cli
+from tests.testbed.project import ROOT, Project, task
+
+EXAMPLES = sorted(path.name for path in (ROOT / "docs/examples").iterdir() if path.is_dir())
+CLOUD = {"type": "settings", "name": "acme", "backends": {"aws": {}, "gcp": {"project": "acme"}}}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def test_what_init_writes_is_valid_and_runs(project):
+    project.run("init")
+    assert project.json("validate") == {"format_version": 1, "problems": []}
+    assert (project.repo / "desired/reconciler.schema.json").read_text() == project.run("schema").stdout
+    assert "already" in project.run("init", code=1).stderr
+    project.commit()
+    project.settle()
+    assert project.statuses() == {"hello": "done"}
+
+    project.run("report", "--out", "page.html")
+    assert "hello" in (project.repo / "page.html").read_text()
+
+
+def test_init_adds_only_settings_to_documents_that_are_there(project):
+    project.write(task("mine", "true"))
+    project.run("init", "--name", "acme")
+    assert sorted(os.listdir(project.repo / "desired")) == ["mine.yml", "reconciler.schema.json", "settings.yml"]
+
+
+def test_validate_needs_no_git_and_no_settings(project):
+    shutil.rmtree(project.repo / ".git")
+    project.write_text("a folder/fit.dstack.YAML", "type: task\nname: fit\ncommands: [a]\nfiles: [fit.py]\n")
+    (problem,) = project.json("validate", "a folder", code=1)["problems"]
+    assert (problem["code"], problem["file"], problem["line"]) == ("unknown-reference", "a folder/fit.dstack.YAML", 4)
+    project.write_text("a folder/fit.py", "")
+    project.run("validate", "a folder/fit.dstack.YAML")
+    assert "there is no nowhere" in project.run("validate", "nowhere", code=1).stderr
+
+
+def test_a_cloud_plan_shows_the_cheapest_offer_and_is_the_same_each_time(project):
+    fleet = {"type": "fleet", "name": "pool", "nodes": "0..1"}
+    project.commit(CLOUD, fleet, task("fit", "true", resources={"gpu": "L4:1"}))
+    cheapest = project.json("offers", "--gpu", "L4:1", "--on-demand")["offers"][0]
+    printed = project.run("plan", "--no-refresh", "--json").stdout
+    plan = json.loads(printed)
+    (launch,) = (action for action in plan["actions"] if action["kind"] == "launch")
+    assert (launch["target"], launch["fleet"]) == ("instance/pool-0", "pool")
+    assert (launch["offer"]["instance_type"], launch["offer"]["price"]) == (
+        cheapest["instance_type"],
+        cheapest["price"],
+    )
+    assert plan["cost"] == {"before": 0, "after": cheapest["price"]}
+    assert project.run("--path", "desired", "plan", "--no-refresh", "--json").stdout == printed
+
+
+def test_a_cloud_without_credentials_is_one_line_and_no_launch(project):
+    project.commit(
+        {**CLOUD, "backends": {"aws": {"regions": ["us-east-1"]}}}, {"type": "fleet", "name": "pool", "nodes": 1}
+    )
+    plan = project.json("plan", code=1, env={"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""})
+    (notice,) = plan["notices"]
+    assert "credentials" in notice["message"] and "\n" not in notice["message"]
+    assert "launch" not in [action["kind"] for action in plan["actions"]]
+
+
+def test_offers_filter_and_group(project):
+    offers = project.json("offers", "--gpu", "H100:8", "--backend", "aws", "--spot", "--max-price", "500")["offers"]
+    assert {(one["backend"], one["spot"]) for one in offers} == {("aws", True)}
+    assert [one["price"] for one in offers] == sorted(one["price"] for one in offers)
+    assert "H100" in project.run("offers", "--gpu", "40GB..", "--group-by", "gpu,backend").stdout
+    assert "--memory" in project.run("offers", "--memory", "lots", code=1).stderr
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_each_example_is_valid_and_plans_its_work(project, example):
+    shutil.copytree(ROOT / "docs/examples" / example / "desired", project.repo / "desired")
+    project.commit()
+    assert project.json("validate")["problems"] == []
+    plan = project.json("plan", "--no-refresh", "--state", "local")
+    assert "launch" in [action["kind"] for action in plan["actions"]]
+    assert {one["code"] for one in plan["waiting"]} <= {"scheduled", "unprobed"}
+
+
+@pytest.mark.parametrize("arguments", [["nonsense"], ["plan", "--nonsense"], ["apply", "--timeout", "soon"], ["logs"]])
+def test_bad_usage_is_exit_code_one(project, arguments):
+    assert "Error" in project.run(*arguments, code=1).stderr
+
+
+@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_a_terminal_gets_colour_unless_told_not_to_and_lines_that_fit(project, variables, coloured):
+    shutil.copytree(ROOT / "docs/examples/reserved-cluster/desired", project.repo / "desired")
+    project.commit()
+    ours, theirs = pty.openpty()
+    variables = {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "", **variables}
+    with project.start("plan", "--no-refresh", "--state", "local", env=variables, stdout=theirs) as process:
+        process.communicate()
+    shown = os.read(ours, 65536).decode()
+    os.close(ours), os.close(theirs)
+    assert ("\x1b[" in shown) == coloured
+    assert "launch" in shown
+    assert max(map(len, re.sub(r"\x1b\[[\d;]*m", "", shown).splitlines())) <= 80
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys; from reconciler.cli import run; run(['--help']); print(*sys.modules, file=sys.stderr)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
+    assert not {"pydantic", "git", "yaml", "rich", "sqlite_utils", "paramiko", "boto3"} & set(loaded)
+
+
+def test_the_shell_completes_commands(project):
+    assert "_RECONCILER_COMPLETE" in project.run("completion", "bash").stdout
+    typing = {"_RECONCILER_COMPLETE": "bash_complete", "COMP_WORDS": "reconciler ex", "COMP_CWORD": "1"}
+    assert project.run(env=typing).stdout == "plain,explain\n"
+
+
+def test_the_manual_names_every_command_and_option():
+    manual = (ROOT / "docs/commands.md").read_text()
+    options = [
+        option for command in cli.commands.values() for option in command.params if not getattr(option, "hidden", True)
+    ]
+    assert [name for name in cli.commands if f"`{name}" not in manual] == []
+    assert {
+        option.opts[0] for option in options if not any(name in manual for name in option.opts + option.secondary_opts)
+    } == set()
+
+
+def test_the_public_names_can_be_imported():
+    assert [getattr(reconciler, name).__name__ for name in reconciler.__all__] == ["BackendContext", "Cloud", "Engine"]
