@@ -48,6 +48,7 @@ class MemoryCloud(CloudHarness):
     def __init__(self, backend="aws", zones=ZONES, now=lambda: 1_800_000_000.0):
         super().__init__()
         self.backend, self.zones, self.now = backend, zones, now
+        self.types = {one.instance_type for one in (self.cpu_offer, self.gpu_offer, self.cluster_offer)}  # on sale
         self.lag_seconds = 0  # like `faults.listing_lag`, by the clock, and for disks too
         self.by_id, self.by_token = {}, {}
         self.reservations = {}

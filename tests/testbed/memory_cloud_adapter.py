@@ -62,7 +62,8 @@ class MemoryCloudAdapter:
     def stock(self, region):
         families = {quota_family(self.fake.gpu_offer), quota_family(self.fake.cluster_offer)}
         none = {(family, spot) for family in families for spot in (False, True) if region in self.faults.no_quota}
-        return RegionStock(self.fake.zones.get(region, ()), no_quota=frozenset(none))
+        zones = self.fake.zones.get(region, ())
+        return RegionStock(zones, dict.fromkeys(self.fake.types, zones), frozenset(none))
 
     @reading
     def host_key(self, machine):

@@ -44,6 +44,7 @@ class MemoryEdge:
     def add_cloud(self, backend="aws", zones=ZONES):
         cloud = self.clouds[backend] = MemoryCloud(backend, zones, self.now)
         cloud.on_boot, cloud.on_end = self._boot, self._power_off
+        cloud.types = {offer.instance_type for offer in self.index.offers}
         return cloud
 
     def add_host(self, hostname, hardware):
