@@ -77,6 +77,8 @@ def _verdict(seating: Seating, pool: Pool, party: Party, chosen: set[str]) -> Fl
         code, message = "chosen", "it ranks first: room on a machine we have beats a launch, then the lower price wins"
     elif obstacle:
         code, message = obstacle.code, obstacle.message
+    elif pool.kind == "engine" and not seating.placer.engines.has_room(pool.fleet, party.run, len(party.tenants)):
+        code, message = "fleet-full", "it has no room free, and queues a run only if no other fleet can take it"
     elif chosen:
         code, message = "outranked", "it could host the run"
     else:

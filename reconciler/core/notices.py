@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from reconciler.core.clouds import cloud_settings
 from reconciler.core.draft import PlanDraft
-from reconciler.core.fleets.kinds import kind_of
+from reconciler.core.fleets.kinds import engine_of, kind_of
 from reconciler.core.gpus import vendor_of
 from reconciler.core.index import OfferIndex
 from reconciler.core.model.machines import LOCAL, REMOTE
@@ -27,9 +27,22 @@ def add_notices(draft: PlanDraft, index: OfferIndex) -> None:
         if waiting.code in ("breaker", "no-ssh-key", "launch-refused", "volume-conflict"):
             draft.fail(waiting.target, waiting.code, waiting.message)
     warn_of_endings(draft)
+    _warn_of_unread_engines(draft)
     _warn_of_open_ssh(draft)
     if index.offers:
         _hint_at_slips(draft, index)
+
+
+def _warn_of_unread_engines(draft: PlanDraft) -> None:
+    """Without a refresh an engine is taken to be full, so that the plan shows the most it could cost."""
+    if draft.world.refreshed or draft.jobs.keys() <= draft.world.records.jobs.keys():
+        return
+    for fleet in draft.desired.fleets.values():
+        if engine := engine_of(fleet, draft.world.plugin_engines):
+            message = (
+                f"{engine} was not contacted, so it is taken to be full; runs that suit it go there if it has room"
+            )
+            draft.warn(f"fleet/{fleet.name}", "not-refreshed", message)
 
 
 def _warn_of_open_ssh(draft: PlanDraft) -> None:

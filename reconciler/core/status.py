@@ -107,7 +107,9 @@ def job_view(job: Job, unreachable: bool = False) -> JobView:
     return JobView(*where, job.created_at, job.started_at, job.ended_at, job.exit_code, reason)
 
 
-def _is_unreachable(draft: Draft, job: Job) -> bool:
+def _is_unreachable(draft: PlanDraft, job: Job) -> bool:
+    if job.engine:
+        return not draft.world.can_read(job.engine, "")
     instance = draft.instances.get(job.instance or "")
     return instance is not None and instance.unreachable_since is not None
 
@@ -153,7 +155,7 @@ def _is_ours_to_detach(draft: Draft, volume: VolumeRecord) -> bool:
     return volume.attachment is not None and any(one.cloud_id == volume.attached_to for one in draft.machines())
 
 
-def _endpoint(draft: Draft, job: Job) -> Endpoint | None:
+def _endpoint(draft: PlanDraft, job: Job) -> Endpoint | None:
     instance = draft.instances.get(job.instance or "")
     address = job.endpoint or (
         instance and job.label.port and instance.internal_ip and f"{instance.internal_ip}:{job.label.port}"

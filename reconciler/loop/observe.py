@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from reconciler.core.fleets.actions import machine_ref
 from reconciler.core.model.machines import LOCAL, SshAddress
-from reconciler.core.model.plans import World
+from reconciler.core.model.plans import Action, World
 from reconciler.core.model.records import Event, Instance, Records
-from reconciler.core.model.reports import CloudReport, EngineReport, HostReport, Unreadable
+from reconciler.core.model.reports import CloudReport, EngineQuery, EngineReport, HostReport, Unreadable
 from reconciler.core.observing.queries import cloud_queries, engine_queries, is_worth_asking, logins
 from reconciler.core.observing.sightings import Sighting
 from reconciler.core.runs.repos import refs_to_resolve
@@ -35,6 +35,13 @@ def with_stock(world: World, edge: Edge) -> World:
     regions = sorted(place for place in world.readable if place[0] not in world.engines)
     stock = edge.each(lambda place: edge.cloud(place[0]).stock(place[1]), regions)
     return replace(world, stock=dict(zip(regions, stock, strict=True)))
+
+
+def with_room_freed(world: World, calls: list[Action], edge: Edge) -> World:
+    """Reads again the engines on which jobs were stopped, or a run would spill over from a cluster that has room."""
+    names = sorted({action.backend for action in calls if action.kind == "stop" and action.backend})
+    reports = edge.each(lambda name: edge.engine(name).survey(EngineQuery()), names)
+    return replace(world, engines={**world.engines, **dict(zip(names, reports, strict=True))})
 
 
 def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge) -> None:

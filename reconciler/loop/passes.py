@@ -15,7 +15,7 @@ from reconciler.errors import GuardRefused
 from reconciler.loop.admission import Proposal
 from reconciler.loop.edge import Edge
 from reconciler.loop.execute import perform
-from reconciler.loop.observe import observe, with_stock
+from reconciler.loop.observe import observe, with_room_freed, with_stock
 from reconciler.spec.desired import Desired
 from reconciler.state import Session
 
@@ -145,7 +145,7 @@ class _Pass:
             if settled or quiet >= MAX_QUIET_ROUNDS:
                 break
             if calls:
-                world = self._act(world, calls)
+                world = with_room_freed(self._act(world, calls), calls, self.edge)
             world, made = self._plan(world)
         return world, made
 

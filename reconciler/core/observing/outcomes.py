@@ -9,7 +9,7 @@ from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
 from reconciler.core.model.plans import Action
 from reconciler.core.model.records import Event, Instance, Records
 from reconciler.core.model.reports import DiskReport, JobReport, MachineReport
-from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef
+from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef, Workload
 from reconciler.core.observing.disks import see_disk
 from reconciler.core.observing.jobs import see_job
 from reconciler.core.observing.machines import see_machine
@@ -99,8 +99,12 @@ def _settle_job(draft: Draft, action: Action, outcome: Outcome) -> None:
         # Stopping it settles whether an earlier try got through.
         draft.edit_job(job, stop_reason=COULD_NOT_START, start_error=outcome.message)
     if not isinstance(outcome, Done):
+        if action.kind == "start" and job.engine:
+            draft.edit_job(job, message=outcome.message)
         return
-    if action.kind == "collect":
+    if isinstance(action.request, Workload) and job.outdated:
+        draft.edit_job(job, limits=action.request.job.limits)
+    elif action.kind == "collect":
         draft.edit_job(job, collected=True)
     elif action.kind == "set-limits":
         draft.edit_job(job, limits=action.request)

@@ -1,5 +1,6 @@
 """Whether Kubernetes or Slurm could take a run, and whether it would start at once. The engine does the placing."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
@@ -12,12 +13,19 @@ from reconciler.core.model.reports import EngineNode, EngineReport, Unreadable
 from reconciler.core.model.requests import Share
 from reconciler.core.placement.needs import Obstacle
 from reconciler.core.requirements import Shape, fleet_requirement, shape_of
-from reconciler.core.runs.job_specs import image_of, members_named
+from reconciler.core.runs.job_specs import image_of, limits_of, members_named
 from reconciler.core.runs.members import Group, groups_of, mounts_of, node_count, run_requirement
 from reconciler.spec.desired import Desired
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.ranges import Range
-from reconciler.spec.runs import DevEnvironment, HostMount, Run, Service, Task
+from reconciler.spec.runs import HostMount, Run, Service, Task
+
+# An engine would have to look into the image to know any other name.
+_NUMBERED_USER = re.compile(r"(root|\d+)(:(root|\d+))?")
+_IN_WORDS = {
+    "process": "a run with no `image` (set one, or `default_image`)",
+    "image": "`image` or `default_image` (it has no container runtime, such as Pyxis or Apptainer)",
+}
 
 
 def _asked(shape: Shape, node: Hardware) -> Share:
@@ -28,7 +36,12 @@ def _asked(shape: Shape, node: Hardware) -> Share:
 
 
 def _holds(node: EngineNode, shape: Shape, fleet: Fleet | None) -> bool:
-    """Whether the node could, if empty. What the engine does not report is not checked."""
+    """Whether the node could, if empty."""
+    return not _unmet(node, shape, fleet)
+
+
+def _unmet(node: EngineNode, shape: Shape, fleet: Fleet | None) -> list[str]:
+    """What the engine does not report is not checked."""
     hardware, asked = node.hardware, _asked(shape, node.hardware)
     unknown = {
         "memory": not hardware.memory,
@@ -41,7 +54,7 @@ def _holds(node: EngineNode, shape: Shape, fleet: Fleet | None) -> bool:
     at_least = shape._replace(cpus=Range(asked.cpus), memory=Range(asked.memory), gpu_count=Range(asked.gpu_count))
     at_least = at_least._replace(gpu_total_memory=None) if asked.gpu_count else Shape(*at_least[:3])
     shapes = [at_least, *([fleet_requirement(fleet).shape] if fleet else [])]
-    return all(unknown.get(name) for one in shapes for name in shape_failures(hardware, one))
+    return [name for one in shapes for name in shape_failures(hardware, one) if not unknown.get(name)]
 
 
 def share_on_engine(group: Group, fleet: Fleet | None, report: EngineReport | Unreadable | None) -> Share:
@@ -60,15 +73,18 @@ def share_on_engine(group: Group, fleet: Fleet | None, report: EngineReport | Un
 def _features(run: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
     image = image_of(run, desired)
     yield "image" if image else "process"
+    folders = [mount for mount in run.volumes if isinstance(mount, HostMount)]
     uses = {
         run.type: not isinstance(run, Task),
         "volumes": mounts_of(run, 0),
         "volumes that differ by rank or have alternatives": mounts_of(run, 0) != mounts_of(run, 1)
         or any(len(mount.alternatives) > 1 for mount in mounts_of(run, 0)),
-        "host-mounts": any(isinstance(mount, HostMount) and not mount.optional for mount in run.volumes),
+        "host-mounts": image and any(not mount.optional for mount in folders),
+        "a folder at another path, with no `image`": not image and any(m.instance_path != m.path for m in folders),
+        "a `user` that is not a number": run.user and not _NUMBERED_USER.fullmatch(run.user),
         "nvcc": run.nvcc and not image,
         "reservation": run.reservation or fleet.reservation,
-        "inactivity_duration": isinstance(run, DevEnvironment) and run.inactivity_duration,
+        "inactivity_duration": limits_of(run).inactivity is not None,
         "groups": isinstance(run, Task | Service) and len(run.groups or ()) > 1,
         "member addresses in commands": members_named(groups_of(run)[0].run),
         "startup_order": run.startup_order not in (None, "any") and node_count(run) > 1,
@@ -77,6 +93,37 @@ def _features(run: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
     plain = ("privileged", "docker", "python", "user", "registry_auth", "files", "repos", "utilization_policy")
     yield from (name for name, used in uses.items() if used)
     yield from (name for name in plain if getattr(run, name))
+
+
+def why_unsuitable(draft: PlanDraft, fleet: Fleet, run: Run, size: int) -> Obstacle | None:
+    """Why the run could not be submitted to this fleet even if it were empty."""
+    engine, group = engine_of(fleet, draft.world.plugin_engines) or "", groups_of(run)[0]
+    requirement = run_requirement(group, False)._replace(disk=None, reservation=None)
+    if unmet := ", ".join(term_failures(Offer(0.0, engine, engine, engine, False, Hardware(0, 0)), requirement)):
+        return Obstacle("conflict", f"the run's {unmet} rules out {engine}", stuck=True)
+    volumes = (draft.volumes.get(name) for mount in mounts_of(run, 0) for name in mount.alternatives)
+    if any(volume and volume.backend != engine for volume in volumes):
+        return Obstacle("conflict", f"the run's volumes are not on {engine}", stuck=True)
+    if not draft.world.refreshed:
+        return None
+    report = draft.world.engines.get(engine, Unreadable(f"{engine} has not been read"))
+    if isinstance(report, Unreadable):
+        return Obstacle("backend-unreadable", report.message, stuck=report.cause == "credentials")
+    if lacking := [name for name in _features(group.run, fleet, draft.desired) if name not in report.features]:
+        named = ", ".join(_IN_WORDS.get(name, name) for name in lacking)
+        return Obstacle("engine-unsupported", f"{engine} here cannot do: {named}", stuck=True)
+    suited = sum(_holds(node, shape_of(group.resources), fleet) for node in report.nodes)
+    needed = size if isinstance(run, Task) else 1
+    if suited < needed:
+        message = f"{suited} of its {len(report.nodes)} nodes could hold the run's resources, even when empty"
+        return Obstacle("no-fit", message + (f"; it needs {needed}" if suited else _shortfall(report, group)), True)
+    return None
+
+
+def _shortfall(report: EngineReport, group: Group) -> str:
+    unmet = [_unmet(node, shape_of(group.resources), None) for node in report.nodes]
+    nearest = min(unmet, key=len, default=[])
+    return f"; the nearest does not meet its {', '.join(nearest)}" if nearest else ""
 
 
 @dataclass(slots=True)
@@ -109,33 +156,14 @@ class Engines:
         return engine_of(fleet, self._draft.world.plugin_engines) or ""
 
     def obstacle(self, fleet: Fleet, run: Run, size: int) -> Obstacle | None:
-        """Why the run cannot be submitted here at all."""
-        draft, engine, group = self._draft, self.engine(fleet), groups_of(run)[0]
-        requirement = run_requirement(group, False)._replace(disk=None, reservation=None)
-        if unmet := ", ".join(term_failures(Offer(0.0, engine, engine, engine, False, Hardware(0, 0)), requirement)):
-            return Obstacle("conflict", f"the run's {unmet} rules out {engine}", stuck=True)
-        volumes = (draft.volumes.get(name) for mount in mounts_of(run, 0) for name in mount.alternatives)
-        if any(volume and volume.backend != engine for volume in volumes):
-            return Obstacle("conflict", f"the run's volumes are not on {engine}", stuck=True)
-        if draft.world.refreshed and (obstacle := self._incapable(fleet, run, group, size)):
+        """Why the run cannot be submitted here now."""
+        if obstacle := why_unsuitable(self._draft, fleet, run, size):
             return obstacle
-        most = nodes_of(fleet).max
-        if most is not None and self._held.get(fleet.name, 0) + size > most:
-            return Obstacle("fleet-full", f"it is at nodes.max ({most})", stuck=size > most)
-        return None
-
-    def _incapable(self, fleet: Fleet, run: Run, group: Group, size: int) -> Obstacle | None:
-        engine = self.engine(fleet)
-        report = self._draft.world.engines.get(engine, Unreadable(f"{engine} has not been read"))
-        if isinstance(report, Unreadable):
-            return Obstacle("backend-unreadable", report.message, stuck=report.cause == "credentials")
-        if lacking := [name for name in _features(run, fleet, self._draft.desired) if name not in report.features]:
-            hint = " (a run with no `image`)" if "process" in lacking else ""
-            return Obstacle("engine-unsupported", f"{engine} here cannot do: {', '.join(lacking)}{hint}", stuck=True)
-        suited = sum(_holds(node, shape_of(group.resources), fleet) for node in report.nodes)
-        if suited < (size if isinstance(run, Task) else 1):
-            message = f"{suited} of its {len(report.nodes)} nodes could hold the run's resources, even when empty"
-            return Obstacle("no-fit", message, stuck=True)
+        most, held = nodes_of(fleet).max, self._held.get(fleet.name, 0)
+        if most is not None and size > most:
+            return Obstacle("fleet-full", f"its nodes.max is {most} and the run needs {size}", stuck=True)
+        if most is not None and held + size > most:
+            return Obstacle("fleet-full", f"its jobs hold {held} of its nodes.max ({most})")
         return None
 
     def has_room(self, fleet: Fleet, run: Run, size: int) -> bool:

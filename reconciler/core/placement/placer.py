@@ -134,6 +134,8 @@ class Placer:
         return False
 
     def seat_all(self, pool: Pool, party: Party, launching: bool) -> Obstacle | None:
+        if launching and (unread := self._unread_engine(party)):
+            return unread if self.seat_all(pool, party, launching=False) else None
         first = None
         for places in self._zones_to_try(pool, party) if launching else [None]:
             obstacle = next(filter(None, (self._seat(pool, one, launching, places) for one in party.tenants)), None)
@@ -145,6 +147,15 @@ class Placer:
             if obstacle.code in ("fleet-full", "budget", "conflict"):
                 break
         return first
+
+    def _unread_engine(self, party: Party) -> Obstacle | None:
+        """A cluster that cannot be read is not known to be full, so no machine is bought in its place."""
+        for pool in (pool for pool in self._engine_pools if self._admits(party, pool)):
+            obstacle = self.engines.obstacle(pool.fleet, party.run, len(party.tenants))
+            if obstacle and obstacle.code == "backend-unreadable":
+                advice = f"`suspend: true` on {pool.name} lets runs pass it by"
+                return obstacle._replace(message=f"it launches nothing while {pool.name} may have room; {advice}")
+        return None
 
     def _seat(self, pool: Pool, tenant: Tenant, launching: bool, places: Places) -> Obstacle | None:
         if found := self.floor.best_room(pool, tenant):

@@ -76,6 +76,13 @@ def _next_call(draft: PlanDraft, job: Job) -> Action | None:
         return None
     if run is None or (group := _group_of(draft, run, job)) is None:
         return None
+    if job.outdated and job.label.fleet not in draft.desired.fleets:
+        return None  # its successor may have taken over some of its objects
+    if job.outdated and (hold := draft.on_hold(f"fleet/{job.label.fleet}")):
+        draft.wait(
+            target, hold.code, f"it differs from git, and is left so; fleet {job.label.fleet}: {hold.message}", True
+        )
+        return None
     if job.phase in ("assigned", "starting") or job.outdated:
         return _start(draft, run, group, job)
     if job.phase == "queued":
@@ -83,6 +90,11 @@ def _next_call(draft: PlanDraft, job: Job) -> Action | None:
     limits = job_specs.limits_of(run)
     if job.instance and job.limits != limits:
         return _call("set-limits", job, "its limits changed; in place", limits)
+    if job.engine and job.limits not in (None, limits):
+        message = (
+            f"{job.engine} keeps the time limits that a job was submitted with; the new ones hold from its next attempt"
+        )
+        draft.warn(target, "limits-fixed", message)
     return None
 
 

@@ -7,6 +7,7 @@ from reconciler.core.model.records import Job
 from reconciler.spec.profiles import RetryEvent
 
 COULD_NOT_START = "it could not be started"
+QUEUED_TOO_LONG = "it has been queued for longer than its retry duration"
 
 
 class Verdict(NamedTuple):
@@ -29,6 +30,11 @@ _VERDICTS = {
     "never-started": Verdict("terminated", "never started"),
     "lost": Verdict("unknown", "left no result"),
 }
+# By the reason for which we stopped a job that had yet to run.
+_GIVEN_UP: dict[str | None, Verdict] = {
+    COULD_NOT_START: Verdict("failed", "could not be started", "error"),
+    QUEUED_TOO_LONG: Verdict("failed", "found no capacity within its retry duration"),
+}
 LIMITS = ("max-duration", "inactivity", "low-utilization")
 
 
@@ -37,8 +43,8 @@ def verdict_of(job: Job) -> Verdict:
         if job.exit_code == 0:
             return Verdict("done", "finished")
         return Verdict("failed", f"exited with code {job.exit_code}", "error")
-    if job.stop_reason == COULD_NOT_START and job.ending in ("never-started", "stopped"):
-        verdict = Verdict("failed", "could not be started", "error")
+    if job.stop_reason in _GIVEN_UP and job.ending in ("never-started", "stopped"):
+        verdict = _GIVEN_UP[job.stop_reason]
     else:
         verdict = _VERDICTS[job.ending or "lost"]
     detail = job.stop_reason if verdict.reason == "was stopped" else job.start_error or job.message
@@ -46,7 +52,7 @@ def verdict_of(job: Job) -> Verdict:
 
 
 def never_ran(job: Job) -> bool:
-    return job.ending == "never-started" and job.stop_reason != COULD_NOT_START
+    return job.ending == "never-started" and job.stop_reason not in _GIVEN_UP
 
 
 def cancel_unsent(draft: Draft, job: Job) -> bool:

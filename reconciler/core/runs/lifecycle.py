@@ -9,7 +9,7 @@ from reconciler.core.model.records import RunRecord
 from reconciler.core.runs.attempts import await_next_firing, conclude, current_jobs, stop_stragglers
 from reconciler.core.runs.demands import Demand, Member, members_of_task
 from reconciler.core.runs.jobs import count, stop
-from reconciler.core.runs.readiness import is_ready_to_place
+from reconciler.core.runs.readiness import give_up_queueing, is_ready_to_place
 from reconciler.core.runs.services import tend_service
 from reconciler.spec.runs import Run, Service
 
@@ -141,6 +141,7 @@ def _advance_task(draft: PlanDraft, run: Run, submitted: RunRecord) -> tuple[Mem
         for job in draft.jobs_of(run.name) if reason else ():
             stop(draft, job, reason or "")
         stop_stragglers(draft, record, run)
+        give_up_queueing(draft, run)
         record = conclude(draft, record, None if reason else run)
         if record.phase == "active" and reason:
             draft.wait(f"run/{run.name}", "stopping", f"{reason}; it starts again once its jobs have stopped")

@@ -5,11 +5,11 @@ from reconciler.core.model.plans import Waiting
 from reconciler.core.runs.attempts import finish
 from reconciler.core.runs.demands import Demand
 from reconciler.core.runs.job_specs import secret_names
-from reconciler.core.runs.jobs import Verdict
+from reconciler.core.runs.jobs import QUEUED_TOO_LONG, Verdict
 from reconciler.core.runs.repos import pin_repo
 from reconciler.core.runs.services import is_serving
 from reconciler.core.timing import moment, span
-from reconciler.spec.runs import Service
+from reconciler.spec.runs import Run, Service
 
 
 def is_ready_to_place(draft: PlanDraft, demand: Demand) -> bool:
@@ -64,13 +64,26 @@ def _missing_secret(draft: PlanDraft, demand: Demand) -> Waiting | None:
     return Waiting(demand.target, "missing-secret", message, True)
 
 
+def _patience_spent(draft: PlanDraft, run: Run) -> float | None:
+    """Only a `retry` that includes `no-capacity` limits how long a run waits for a machine. Its duration, once past."""
+    retry, since = run.retry, draft.runs[run.name].waiting_since
+    if retry and "no-capacity" in retry.on_events and since is not None and draft.now - since > retry.duration:
+        return retry.duration
+    return None
+
+
 def give_up_waiting(draft: PlanDraft, demand: Demand, why: str) -> bool:
-    """Only a `retry` that includes `no-capacity` limits how long a run waits for a machine."""
-    retry, record = demand.run.retry, draft.runs[demand.run.name]
-    if not retry or "no-capacity" not in retry.on_events or record.phase != "waiting":
+    record, duration = draft.runs[demand.run.name], _patience_spent(draft, demand.run)
+    if duration is None or record.phase != "waiting":
         return False
-    if record.waiting_since is None or draft.now - record.waiting_since <= retry.duration:
-        return False
-    reason = f"it found no capacity within its retry duration of {span(retry.duration)}: {why}"
+    reason = f"it found no capacity within its retry duration of {span(duration)}: {why}"
     finish(draft, record, demand.run, Verdict("failed", reason))
     return True
+
+
+def give_up_queueing(draft: PlanDraft, run: Run) -> None:
+    """Time in an engine's queue is a wait for capacity too."""
+    for job in draft.jobs_of(run.name):
+        seen_queued = job.phase == "queued" and (job.engine, "") in draft.world.readable
+        if seen_queued and not job.stop_reason and _patience_spent(draft, run) is not None:
+            draft.edit_job(job, stop_reason=QUEUED_TOO_LONG, start_error=job.message)

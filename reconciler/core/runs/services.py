@@ -4,9 +4,12 @@ from dataclasses import replace
 
 from reconciler.core.draft import Draft, PlanDraft, free_numbers
 from reconciler.core.fingerprints import digest, fingerprint
+from reconciler.core.matching import listed
 from reconciler.core.model.records import Job, RunRecord
+from reconciler.core.placement.engines import why_unsuitable
 from reconciler.core.runs.attempts import finish, next_failures
 from reconciler.core.runs.demands import Member
+from reconciler.core.runs.job_specs import limits_of
 from reconciler.core.runs.jobs import LIMITS, count, never_ran, stop, verdict_of
 from reconciler.core.runs.members import Group, groups_of
 from reconciler.core.timing import RUN_BACKOFF, backoff
@@ -51,8 +54,8 @@ def tend_service(draft: PlanDraft, service: Service, record: RunRecord) -> tuple
             stop(draft, job, record.reason)
         return ()
     groups = groups_by_fingerprint(draft, service)
-    on_engine = next((job for job in replicas if job.engine), None)
-    if on_engine and _update_on_engine(draft, on_engine, record, groups):
+    if on_engine := next((job for job in replicas if _stays_on_engine(draft, job, groups)), None):
+        on_engine = _update_on_engine(draft, on_engine, record, groups)
         for job in replicas if on_engine.ready else ():
             if job is not on_engine:
                 stop(draft, job, f"the service has moved to {on_engine.engine}")
@@ -106,12 +109,25 @@ def _count_endings(draft: PlanDraft, service: Service, record: RunRecord) -> Run
     return record
 
 
-def _update_on_engine(draft: PlanDraft, job: Job, record: RunRecord, groups: dict[str, Group]) -> bool:
-    """The engine does the rolling itself. False if the service cannot stay there."""
+def _stays_on_engine(draft: PlanDraft, job: Job, groups: dict[str, Group]) -> bool:
+    """A new version has to suit the fleet, as any run does."""
     (key, group), *others = groups.items()
     fleet = draft.desired.fleets.get(job.label.fleet)
-    if others or not group.size or fleet is None:
+    if not job.engine or others or not group.size or not fleet or job.engine not in (fleet.backends or ()):
         return False
+    if key == job.label.fingerprint:
+        return True
+    obstacle = why_unsuitable(draft, fleet, group.run, group.size)
+    return listed(fleet.name, group.run.fleets) and (obstacle is None or obstacle.code == "backend-unreadable")
+
+
+def _update_on_engine(draft: PlanDraft, job: Job, record: RunRecord, groups: dict[str, Group]) -> Job:
+    """The engine does the rolling itself."""
+    [(key, group)] = groups.items()
+    fleet = draft.desired.fleets[job.label.fleet]
+    draft.edit_run(record, phase="active")
+    if not draft.world.can_read(job.engine or "", ""):
+        return job
     neighbours = sum(one.label.blocks for one in draft.engine_jobs() if one.live and one.label.fleet == fleet.name)
     most = fleet.nodes.max if fleet.nodes else None
     size = group.size if most is None else min(group.size, max(most - neighbours, 0) + job.label.blocks)
@@ -119,10 +135,11 @@ def _update_on_engine(draft: PlanDraft, job: Job, record: RunRecord, groups: dic
         message = f"fleet {fleet.name} has room for {size} of its {group.size} replicas"
         draft.wait(f"run/{record.name}", "fleet-full", message)
     label = replace(job.label, fingerprint=key, submitted_at=record.submitted_at, blocks=size)
-    if label != job.label:
-        draft.edit_job(job, label=label, outdated=True, ready=False)
-    draft.edit_run(record, phase="active")
-    return True
+    if job.phase == "assigned":
+        return draft.edit_job(job, label=label)
+    if (label, limits_of(group.run)) != (job.label, job.limits):
+        return draft.edit_job(job, label=label, outdated=True, ready=False)
+    return job
 
 
 def _most_advanced_first(draft: Draft, jobs: list[Job]) -> list[Job]:
