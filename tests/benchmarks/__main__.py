@@ -1,0 +1,81 @@
+"""Prints each figure of docs/performance.md beside its goal, as a Markdown table. Exits with 1 if a goal is missed."""
+
+import argparse
+import gc
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import figures, peer, plans, prices, queries
+from tests.benchmarks.command import Command
+
+PARTS = ("plans", "queries", "passes", "cost", "hosts")
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    add, source = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--catalog", type=_existing, required=True, metavar="FOLDER", help="gpuhunt's aws.csv and gcp.csv")
+    add("--plans", type=_existing, metavar="FILE", help="fleet and run pairs, with dstack's price for each")
+    add("--packing", type=_existing, metavar="FILE", help="batches of jobs, with the optimum for each")
+    add("--workload", type=_existing, metavar="SCRIPT", help="writes the repositories to plan, in place of our own")
+    source("--peer", type=_existing, metavar="SCRIPT", help="times dstack, and prints JSON")
+    source("--peer-json", type=_existing, metavar="FILE", help="what that script printed earlier")
+    add("--peer-python", default=sys.executable, metavar="PYTHON", help="one that has dstack installed")
+    add("--only", choices=PARTS, action="append", help="one part; may be repeated")
+    return parser.parse_args(arguments)
+
+
+def _existing(text):
+    if not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"there is no {text}")
+    return Path(text).absolute()
+
+
+def peer_of(options):
+    if options.peer:
+        print("Timing dstack, which takes about two minutes.", file=sys.stderr)
+        return peer.measured(options.peer, options.peer_python, options.catalog)
+    return peer.from_report(options.peer_json.read_text(), "measured earlier") if options.peer_json else peer.ASSUMED
+
+
+def measure(options, dstack, command):
+    parts = options.only or PARTS
+    if "plans" in parts:
+        yield from plans.figures(command, dstack, options.workload)
+
+    # Not until now: a child's peak memory starts at its parent's.
+    from tests.benchmarks import batches, passes
+
+    index = queries.load_index(command)
+    if "queries" in parts:
+        yield from queries.figures(index, dstack)
+    if "passes" in parts:
+        yield from passes.steady_figures(command.scratch)
+        yield from passes.launch_figures(command.scratch)
+    if "cost" in parts:
+        if options.plans:
+            yield from prices.pair_figures(command, prices.read_cases(options.plans))
+        if options.packing:
+            yield from prices.packing_figures(command, prices.read_cases(options.packing))
+        yield from batches.figures(index)
+
+
+def main(arguments):
+    options = parse(arguments)
+    gc.set_threshold(100_000, 20, 100)  # as the command does
+    machine = f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}"
+    dstack = peer_of(options)
+    print(f"D = {dstack.plan_seconds:.2f} s ({dstack.origin}); {machine}.\n\n{figures.HEADER}", flush=True)
+    missed = False
+    with tempfile.TemporaryDirectory(prefix="reconciler-benchmarks-") as scratch:
+        for figure in measure(options, dstack, Command(Path(scratch), options.catalog)):
+            print(figures.line(figure), flush=True)
+            missed |= figure.met is False
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

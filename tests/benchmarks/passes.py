@@ -1,0 +1,130 @@
+"""The real loop and a real state file, on the in-memory backends."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+from reconciler.core.index import OfferIndex
+from reconciler.loop.connections import Connections
+from reconciler.loop.passes import Brief, run_pass
+from reconciler.state import StatePlace, write_state
+from tests.benchmarks.batches import desired_of
+from tests.benchmarks.figures import Figure, at_most
+from tests.testbed.memory_cloud import ZONES, MemoryCloud
+from tests.testbed.memory_edge import MemoryEdge
+
+SETTINGS = {"type": "settings", "name": "acme", "backends": {"aws": {"regions": list(ZONES)}}}
+FLEETS = [
+    {"type": "fleet", "name": region, "nodes": "0..", "regions": [region], "idle_duration": 0} for region in ZONES
+]
+OFFERS = [MemoryCloud.gpu_offer._replace(region=region, zones=zones) for region, zones in ZONES.items()]
+# Timing is noisy, so "linear" and "no slower" each get this much slack.
+SLACK = 1.5
+
+
+class Deployment:
+    """One task to a machine, shared between a fleet in each region."""
+
+    def __init__(self, home, edge, tasks):
+        self.edge, self.cloud = edge, edge.add_cloud()
+        self.place = StatePlace("local", SETTINGS["name"], home, None, home)
+        self.desired = desired_of([SETTINGS, *FLEETS, *map(_task, range(tasks))])
+
+    def one_pass(self):
+        with write_state(self.place, "benchmark", create=True) as session:
+            result = run_pass(session, self.edge, Brief(self.desired))
+        assert not result.errors, result.errors[:3]
+        return result
+
+    def converge(self):
+        for _ in range(5):
+            records = self.one_pass().world.records
+            running = Counter(job.phase for job in records.jobs.values() if job.live)["running"]
+            if running == len(self.cloud.live_machines) == len(self.desired.runs):
+                return
+        raise AssertionError("the tasks never all run")
+
+    def shrink_to(self, tasks):
+        """The rest finish, leave git and give up their machines, which the cloud in time stops listing."""
+        kept = dict(list(self.desired.runs.items())[:tasks])
+        for host in self.edge.hosts.values():
+            for job in host.live_jobs:
+                if job.label.run not in kept:
+                    host.finish(job.id)
+        self.desired = replace(self.desired, runs=kept)
+        self.converge()
+        self.one_pass()
+        for machine in self.cloud.machines:
+            machine.forgotten = not machine.alive
+
+    def quiet_pass(self, repeat):
+        """The median seconds of a pass that finds nothing to do, and the calls that it makes of the cloud."""
+        seconds = []
+        for _ in range(repeat):
+            self.edge.clock.sleep(60)
+            calls, started = len(self.cloud.requests), time.perf_counter()
+            result = self.one_pass()
+            seconds.append(time.perf_counter() - started)
+            assert not result.events and not result.plan.actions, "nothing changes"
+        return sorted(seconds)[repeat // 2], len(self.cloud.requests) - calls
+
+
+def _task(number):
+    fleet = FLEETS[number % len(FLEETS)]["name"]
+    return {"type": "task", "name": f"fit-{number}", "commands": ["fit"], "fleets": [fleet], "resources": {"gpu": 1}}
+
+
+def _running(home, tasks):
+    deployment = Deployment(home, MemoryEdge(OfferIndex(OFFERS)), tasks)
+    deployment.converge()
+    return deployment
+
+
+def steady_figures(scratch, few=1_000, many=10_000):
+    base, base_calls = _running(scratch / "few", few).quiet_pass(repeat=3)
+    yield Figure(f"no-change pass, {few:,} machines and jobs", f"{base:.2f} s")
+
+    large = _running(scratch / "many", many)
+    seconds, calls = large.quiet_pass(repeat=1)
+    work = f"no-change pass, {many:,}: time for each machine, over that at {few:,}"
+    yield at_most(work, f"{seconds:.2f} s", seconds / many / (base / few), SLACK, " times")
+    yield Figure("cloud calls in those passes", f"{base_calls} and {calls}", "", "the same", calls == base_calls)
+
+    large.shrink_to(few)
+    seconds, _ = large.quiet_pass(repeat=3)
+    work = f"no-change pass, {few:,}, after {many - few:,} others have finished"
+    yield at_most(work, f"{seconds:.2f} s", seconds / base, SLACK, " times")
+
+
+class SlowEdge(MemoryEdge):
+    """Its cloud takes a while over every call, and its calls go through the real thread pool."""
+
+    each = Connections.each
+
+    def __init__(self, delay):
+        super().__init__(OfferIndex(OFFERS))
+        self.delay = delay
+
+    def cloud(self, name):
+        return _Delayed(super().cloud(name), self.delay)
+
+
+class _Delayed:
+    def __init__(self, adapter, delay):
+        self._adapter, self._delay = adapter, delay
+
+    def __getattr__(self, name):
+        time.sleep(self._delay)
+        return getattr(self._adapter, name)
+
+
+def launch_figures(scratch, machines=100, delay=0.2):
+    deployment = Deployment(scratch / "slow", SlowEdge(delay), machines)
+    started = time.perf_counter()
+    deployment.one_pass()
+    seconds, calls = time.perf_counter() - started, len(deployment.cloud.requests)
+    assert len(deployment.cloud.live_machines) == machines
+    overlap = calls * delay / seconds
+    measured = f"{seconds:.2f} s for {calls} calls"
+    work = f"launch {machines} machines at {delay * 1000:.0f} ms a call"
+    yield Figure(work, measured, f"{overlap:.0f} times faster than in turn", "at least 10", overlap >= 10)
