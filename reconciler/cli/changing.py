@@ -39,6 +39,7 @@ def apply(
 
     With FILE, carries out a plan that `plan --out` saved, unless it has gone stale.
     """
+    from reconciler.cli.metrics import metrics_written
     from reconciler.cli.passes import ask_about, see_through
     from reconciler.loop.saved_plans import read_plan
     from reconciler.loop.writing import Writer
@@ -46,14 +47,15 @@ def apply(
     if timeout is not None and not wait:
         raise click.UsageError("--timeout goes with --wait")
     saved = read_plan(file) if file else None
-    proposal = checked_proposal(workspace, overrides)
-    writer = Writer(workspace, workspace.place(proposal.desired.settings), "apply", lock_timeout or 0, create_state)
-    review = saved or (None if yes else ask_about(writer, proposal))
-    see_through(writer, lambda writer: writer.apply(proposal, review), wait, timeout, metrics_file, cost_limit=saved)
+    with metrics_written(metrics_file) as metrics:
+        proposal = checked_proposal(workspace, overrides)
+        writer = Writer(workspace, workspace.place(proposal.desired.settings), "apply", lock_timeout or 0, create_state)
+        review = saved or (None if yes else ask_about(writer, proposal))
+        see_through(writer, lambda writer: writer.apply(proposal, review), wait, timeout, metrics, cost_limit=saved)
 
 
 @click.command(epilog="\b\nExample, for a crontab:\n  * * * * * reconciler reconcile --repo /srv/fleet --ref main")
-@options.with_workspace
+@options.with_quiet_workspace
 @options.lock_timeout
 @options.metrics_file
 @options.with_overrides
@@ -74,7 +76,6 @@ def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> 
     """Reconcile in a loop, until a signal ends it."""
     import signal
     import threading
-    from dataclasses import replace
 
     from reconciler.cli.passes import reconcile_once
     from reconciler.loop.admission import Overrides
@@ -88,8 +89,7 @@ def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, stop)
     while not stopping.is_set():
-        # A fresh workspace each time, so that prices and credentials are read again.
-        reconcile_once(replace(workspace), Overrides(), 0, metrics_file)
+        reconcile_once(workspace, Overrides(), 0, metrics_file)
         stopping.wait(interval)
 
 
@@ -176,8 +176,12 @@ def move_state(workspace: "Workspace", destination: str, lock_timeout: float | N
     from reconciler.loop.reading import place_of
 
     source = place_of(workspace)
-    state.move_state(source, replace(source, location=destination), lock_timeout=lock_timeout or 0)
+    target, key = replace(source, location=destination), source.home / "id_ed25519"
+    state.move_state(source, target, lock_timeout=lock_timeout or 0)
+    workspace.remember(target)
     click.echo(f"Moved the state from {source}. Now commit `state: {destination}` in the settings.")
+    if target.shared and key.exists():
+        click.echo(f"Cloud machines launched so far accept {key}; give every runner that key in RECONCILER_SSH_KEY.")
 
 
 COMMANDS = (apply, reconcile, watch, destroy, rerun, unlock, move_state)

@@ -112,9 +112,8 @@ class Project:
         if is_url(self.repo) or (repository.worktree and not (origin and os.path.isdir(origin))):
             raise ReconcilerError("the hook goes into the repository that is pushed to: run this there, or pass --repo")
         target = Workspace(origin or "").repository if repository.worktree else repository
-        hook = triggers.hook_file(
-            _command(), branch=self._branch, folder=self._workspace.folder, home=str(home_folder())
-        )
+        command = _command() + (["--state", self.state] if self.state else [])
+        hook = triggers.hook_file(command, branch=self._branch, folder=self._workspace.folder, home=str(home_folder()))
         _write([hook], target.git_dir, self.force)
         say(f"A push to {self._branch} now applies it")
 

@@ -19,27 +19,16 @@ CHANGES_PENDING = 2
 def checked_proposal(workspace: "Workspace", overrides: "Overrides", worktree: bool = False) -> "Proposal":
     """Reads the commit, and says what is wrong with it or left out of it."""
     from reconciler.cli.output import report_problems
-    from reconciler.loop.admission import Proposal
 
-    if not worktree:
-        warn_of_uncommitted(workspace)
     loaded = workspace.read_working_tree() if worktree else workspace.read(workspace.repository.resolve(workspace.ref))
     report_problems(loaded.problems)
-    assert loaded.desired is not None
-    return Proposal(loaded.desired, loaded, workspace.repository, overrides, revive=True, uncommitted=worktree)
-
-
-def warn_of_uncommitted(workspace: "Workspace") -> None:
-    from reconciler.cli.output import say
-
-    if workspace.repository.has_uncommitted(workspace.folder):
-        say(f"{workspace.folder} has uncommitted edits, which are not read; `plan --worktree` previews them", "Warning")
+    return workspace.propose(loaded, overrides, revive=True, uncommitted=worktree)
 
 
 @click.command(
     epilog="\b\nExamples:\n  reconciler plan --worktree\n  reconciler plan --out reviewed.json --format markdown"
 )
-@options.with_workspace
+@options.with_quiet_workspace
 @options.refresh
 @options.as_json
 @click.option(
@@ -68,12 +57,14 @@ def plan(
 
     if worktree and out:
         raise click.UsageError("only a commit can be applied, so --out cannot go with --worktree")
+    if not worktree:
+        options.warn_of_uncommitted(workspace)
     proposal = checked_proposal(workspace, overrides, worktree)
-    settings = (
-        workspace.read(workspace.repository.resolve(state_from)).settings if state_from else proposal.desired.settings
-    )
-    # A base branch with no settings has no state either, and the pull request does not get to say where one is.
-    place = workspace.place(settings) if settings else workspace.place(proposal.desired.settings, "local")
+    place = workspace.place(proposal.desired.settings)
+    if state_from:
+        # A base branch with no settings has no state either, and the pull request does not get to say where one is.
+        nowhere = workspace.place(proposal.desired.settings, "local")
+        place = next(workspace.places(workspace.repository.resolve(state_from)), nowhere)
     found = preview(workspace, proposal, place, refresh)
     _print_plan(found.plan, "json" if as_json else layout)
     if out:
@@ -113,14 +104,14 @@ def _print_plan(made: "Plan", layout: str) -> None:
 @options.metrics_file
 def status(workspace: "Workspace", refresh: bool, as_json: bool, metrics_file: str | None) -> None:
     """Show machines, runs, volumes, drift and spend."""
-    from reconciler.cli.output import show, show_json, write_metrics
+    from reconciler.cli.metrics import metrics_written
+    from reconciler.cli.output import show, show_json
     from reconciler.loop.reading import deployed
     from reconciler.report.json import status_document
 
-    with deployed(workspace) as here:
-        found = here.status(refresh)
-    if metrics_file:
-        write_metrics(metrics_file, found, found.attempt_error is None)
+    with metrics_written(metrics_file) as metrics, deployed(workspace) as here:
+        found = metrics.status = here.status(refresh)
+        metrics.ok = found.attempt_error is None
     if as_json:
         show_json(status_document(found))
     else:

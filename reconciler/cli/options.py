@@ -3,10 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from reconciler.loop.workspace import Workspace
 
 Command = Callable[..., Any]
 
@@ -95,7 +98,9 @@ def common_options(command: Command) -> Command:
     return _common(without_them)
 
 
-def with_workspace(command: Command) -> Command:
+def with_quiet_workspace(command: Command) -> Command:
+    """For a command that decides by itself when to warn of uncommitted edits."""
+
     @functools.wraps(command)
     def given_workspace(**values: Any) -> Any:
         from reconciler.loop.workspace import Workspace
@@ -103,6 +108,23 @@ def with_workspace(command: Command) -> Command:
         return command(Workspace(**common_values()), **values)
 
     return common_options(given_workspace)
+
+
+def with_workspace(command: Command) -> Command:
+    @functools.wraps(command)
+    def after_warning(workspace: "Workspace", **values: Any) -> Any:
+        warn_of_uncommitted(workspace)
+        return command(workspace, **values)
+
+    return with_quiet_workspace(after_warning)
+
+
+def warn_of_uncommitted(workspace: "Workspace") -> None:
+    from reconciler.cli.output import say
+    from reconciler.git.urls import is_url
+
+    if not is_url(workspace.repo) and workspace.repository.has_uncommitted(workspace.folder):
+        say(f"{workspace.folder} has uncommitted edits, which are not read; `plan --worktree` previews them", "Warning")
 
 
 def with_overrides(command: Command) -> Command:

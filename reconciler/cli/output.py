@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -78,14 +77,6 @@ def confirm(question: str) -> None:
         raise click.ClickException(
             "nothing was done" + ("" if sys.stdin.isatty() else "; pass --yes to go ahead unasked")
         )
-
-
-def write_metrics(path: str, status: "Status", pass_ok: bool) -> None:
-    from reconciler.files import replace_file
-    from reconciler.report.metrics import metrics_text
-
-    replace_file(Path(path), metrics_text(status, pass_ok).encode())
-    os.chmod(path, 0o644)  # the collector is another user
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
-from reconciler.cli.looking import warn_of_uncommitted
-from reconciler.cli.output import confirm, live_progress, print_error, say, show, show_event, write_metrics
+from reconciler.cli.metrics import Metrics, metrics_written
+from reconciler.cli.options import warn_of_uncommitted
+from reconciler.cli.output import confirm, live_progress, print_error, report_problems, say, show, show_event
 from reconciler.core import commits, orders
 from reconciler.core.guards import Review
 from reconciler.core.model.records import Records
@@ -17,7 +18,7 @@ from reconciler.loop.admission import Overrides, Proposal
 from reconciler.loop.passes import Brief, PassResult
 from reconciler.loop.reading import Deployed, preview
 from reconciler.loop.workspace import Workspace
-from reconciler.loop.writing import Writer, reconcile
+from reconciler.loop.writing import Reconciled, Writer, reconcile, refuse_throwaway_state
 from reconciler.spec.desired import Desired
 
 
@@ -25,6 +26,7 @@ def ask_about(writer: Writer, proposal: Proposal) -> Review:
     """Holds no lock while it asks, so what was agreed to is checked again afterwards."""
     from reconciler.report.text import plan_text
 
+    refuse_throwaway_state(proposal.desired, writer.workspace)
     found = preview(writer.workspace, proposal, writer.place, refresh=True)
     if found.plan.actions:
         show(plan_text(found.plan))
@@ -41,14 +43,14 @@ def see_through(
     first_pass: Callable[[Writer], PassResult],
     wait: bool,
     timeout: float | None,
-    metrics_file: str | None = None,
+    metrics: Metrics | None = None,
     cost_limit: Review | None = None,
 ) -> None:
-    seen: list[Status] = []
+    seen = metrics or Metrics()
     with live_progress() if wait else nullcontext(lambda status: None) as draw:
 
         def on_status(status: Status) -> None:
-            seen[:] = [status]
+            seen.see(status)
             draw(status)
 
         writer = replace(writer, on_event=show_event, on_status=on_status)
@@ -59,9 +61,9 @@ def see_through(
             return progress_of(latest.desired, latest.plan, earlier, time.time()) if wait else Progress()
 
         result, progress = writer.keep_at(first, Brief(first.desired, cost_limit=cost_limit), judge, timeout)
-    if metrics_file:
-        write_metrics(metrics_file, seen[0], not result.errors)
-    _sum_up(seen[0], acted=bool(first.events) or result is not first)
+    assert seen.status is not None
+    seen.ok = not result.errors
+    _sum_up(seen.status, acted=bool(first.events) or result is not first)
     if progress.failed or (progress.stuck and not result.errors):
         raise RunFailed("\n".join((*progress.failed, *progress.stuck)))
     if result.errors:
@@ -85,28 +87,36 @@ def _sum_up(status: Status, acted: bool) -> None:
 
 def reconcile_once(workspace: Workspace, overrides: Overrides, lock_timeout: float, metrics_file: str | None) -> int:
     """Returns the exit code. Another pass holding the state is no failure: it is doing the same work."""
-    seen: list[Status] = []
-    on_status = seen.append if metrics_file else None
+    workspace = replace(workspace, fetches=True)  # a fresh one, so that `watch` reads prices and credentials again
     try:
-        outcome = reconcile(
-            workspace,
-            overrides,
-            lambda place: Writer(workspace, place, "reconcile", lock_timeout, False, show_event, on_status),
-        )
+        with metrics_written(metrics_file) as metrics:
+            on_status = metrics.see if metrics_file else None
+            outcome = reconcile(
+                workspace,
+                overrides,
+                lambda place: Writer(workspace, place, "reconcile", lock_timeout, False, show_event, on_status),
+            )
+            code = _report(workspace, outcome)
+            metrics.ok = code == 0
     except StateLocked:
         return 0
     except (ReconcilerError, OSError) as error:
         print_error(error)
         return getattr(error, "exit_code", 1)
-    errors = outcome.result.errors if outcome.result else []
-    if outcome.result and outcome.result.events:
+    return code
+
+
+def _report(workspace: Workspace, outcome: Reconciled) -> int:
+    """Warnings are left out of an idle pass, or cron would mail them every minute."""
+    result = outcome.result
+    report_problems(outcome.warnings)
+    if result and (result.events or result.before.deployment.applied_commit != result.desired.commit):
         warn_of_uncommitted(workspace)
-        for notice in outcome.result.plan.notices:
+        for notice in result.plan.notices:
             if notice.severity == "warning":
                 say(f"{notice.target}: {notice.message}", "Warning")
+    errors = result.errors if result else []
     say("\n".join([str(outcome.error or ""), *errors]).strip(), "Error")
-    if metrics_file and seen:
-        write_metrics(metrics_file, seen[-1], not errors and outcome.error is None)
     return outcome.error.exit_code if outcome.error else int(bool(errors))
 
 

@@ -12,7 +12,7 @@ Examples:
   reconciler init
   reconciler init --ci github --install-from git+https://git.example.com/r.git
   reconciler init --hook --repo /srv/fleet.git --branch main
-  reconciler init --cron | crontab -
+  (crontab -l; reconciler init --cron) | crontab -
 """
 
 

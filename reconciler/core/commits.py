@@ -1,9 +1,13 @@
 """What the state remembers about commits and passes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from reconciler.core.model.records import Records
+from reconciler.core.model.records import Deployment, Records
 from reconciler.spec.desired import Desired
+
+SUPERSEDED_KEPT = 200
+_DIGITS = 12
 
 
 def _edited(records: Records, **changes: object) -> Records:
@@ -15,7 +19,9 @@ def founded(records: Records, name: str, epoch: str) -> Records:
     return records if records.deployment.epoch else _edited(records, name=name, epoch=epoch)
 
 
-def accepted(records: Records, commit: str, repository: str | None, revive: bool) -> Records:
+def accepted(
+    records: Records, commit: str, repository: str | None, revive: bool, folder: str = "", ancestors: Sequence[str] = ()
+) -> Records:
     """With `revive`, or a new commit, what `destroy` ended comes back."""
     deployment = records.deployment
     is_new = commit != deployment.applied_commit
@@ -24,9 +30,20 @@ def accepted(records: Records, commit: str, repository: str | None, revive: bool
     if is_new:
         # The commit may have mended what the cloud found wrong with our requests.
         refusals = tuple(one for one in deployment.refusals if one.kind not in ("invalid", "denied"))
-        records = _edited(records, refusals=refusals)
-    repository = repository or deployment.repository
-    return _edited(records, applied_commit=commit, attempted_commit=commit, attempt_error=None, repository=repository)
+        records = _edited(records, refusals=refusals, superseded=_superseded_by(commit, ancestors, deployment))
+    records = _edited(records, repository=repository or deployment.repository, applied_folder=folder)
+    return _edited(records, applied_commit=commit, attempted_commit=commit, attempt_error=None)
+
+
+def _superseded_by(commit: str, ancestors: Sequence[str], before: Deployment) -> tuple[str, ...]:
+    """After a rollback, the commits that were undone are newer again."""
+    applied = () if is_superseded(before, commit) else (before.applied_commit, *before.superseded)
+    return tuple(dict.fromkeys(one[:_DIGITS] for one in (*ancestors, *applied) if one))[:SUPERSEDED_KEPT]
+
+
+def is_superseded(deployment: Deployment, commit: str) -> bool:
+    """A clone made before the applied commit was pushed has no other way of knowing that it is behind."""
+    return commit[:_DIGITS] in deployment.superseded
 
 
 def refused(records: Records, commit: str | None, error: str) -> Records:

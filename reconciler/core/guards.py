@@ -18,7 +18,7 @@ PRUNE_TRAILER = "Reconciler-Allow"
 MASS = 3
 
 _DESTRUCTIVE = ("terminate", "stop", "drain", "delete-volume")
-_CENT = 0.005
+_CENT = 0.004  # under half of one, so that it never shows
 
 
 def mass_removal(desired: Desired, before: Records, plan: Plan) -> str | None:
@@ -162,6 +162,15 @@ def within_review(desired: Desired, review: Review) -> Desired:
     budget = desired.settings.budget.hourly
     limit = review.cost_limit + _CENT if budget is None else min(budget, review.cost_limit + _CENT)
     return replace(desired, settings=desired.settings.model_copy(update={"budget": Budget(hourly=limit)}))
+
+
+def held_by_review(plan: Plan, desired: Desired, review: Review) -> Plan:
+    """Says so where launches wait for the review's limit, and not for the budget in the settings."""
+    if within_review(desired, review).settings.budget == desired.settings.budget:
+        return plan
+    why = "; that is what the plan was agreed to cost, so plan again to go beyond it"
+    waiting = (one._replace(message=one.message + why) if one.code == "budget" else one for one in plan.waiting)
+    return replace(plan, waiting=tuple(waiting))
 
 
 def _and(words: Iterable[str]) -> str:

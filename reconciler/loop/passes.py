@@ -96,8 +96,8 @@ class _Pass:
         _refuse_on_error(warnings)
 
         records = commits.founded(before, brief.desired.settings.name, edge.new_epoch())
-        if proposal := brief.proposal:
-            records = commits.accepted(records, proposal.desired.commit, proposal.history.identity, proposal.revive)
+        if brief.proposal:
+            records = brief.proposal.accepted(records)
         world, seen = observe(brief.desired, records, edge)
         world = replace(
             world,
@@ -131,7 +131,10 @@ class _Pass:
 
     def _plan(self, world: World) -> tuple[World, Plan]:
         desired, limit = self.brief.desired, self.brief.cost_limit
-        return plan_with_stock(guards.within_review(desired, limit) if limit else desired, world, self.edge)
+        if limit is None or limit.commit != desired.commit:
+            return plan_with_stock(desired, world, self.edge)
+        world, made = plan_with_stock(guards.within_review(desired, limit), world, self.edge)
+        return world, guards.held_by_review(made, desired, limit)
 
     def _converge(self, world: World, made: Plan, seen: tuple[Event, ...]) -> tuple[World, Plan]:
         quiet = 0

@@ -10,7 +10,7 @@ from reconciler.core.model.records import Records
 from reconciler.core.model.views import Explanation, Overview, Status
 from reconciler.core.status import Past, job_view, status
 from reconciler.errors import ReconcilerError
-from reconciler.loop.admission import BrokenCommit, Proposal
+from reconciler.loop.admission import BrokenCommit, Overrides, Proposal, describe_errors
 from reconciler.loop.connections import Connections
 from reconciler.loop.observe import observe, remembered
 from reconciler.loop.passes import Order, plan_with_stock
@@ -31,11 +31,6 @@ class Preview:
     refusals: tuple[Notice, ...] = ()
 
 
-def describe_errors(loaded: Loaded) -> str:
-    errors = (one for one in loaded.problems if one.severity == "error")
-    return "\n".join(f"{one.file}:{one.line}: error: {one.message}" for one in errors)
-
-
 def look(desired: Desired, stored: Records, edge: Connections, refresh: bool) -> World:
     records = commits.founded(stored, desired.settings.name, edge.new_epoch())
     try:
@@ -46,15 +41,24 @@ def look(desired: Desired, stored: Records, edge: Connections, refresh: bool) ->
 
 def preview(workspace: Workspace, proposal: Proposal, place: StatePlace, refresh: bool) -> Preview:
     """What applying the proposal would do, and what the guards would say."""
+    return _preview(workspace, proposal, place, read_state(place), refresh)
+
+
+def _preview(
+    workspace: Workspace, proposal: Proposal, place: StatePlace, database: Database | None, refresh: bool
+) -> Preview:
     desired, edge = proposal.desired, workspace.connect(proposal.desired, place)
-    database = read_state(place)
     stored = database.load(desired.runs) if database else Records()
     notices = proposal.objections(stored, lambda: workspace.last_good(database) if database else None)
     if database is None and (why := why_not_created(workspace, place)):
         notices.append(Notice("state", "no-state", why))
+    if (named := workspace.place(desired.settings)) != place:
+        message = f"the commit names the state at {named}, where apply will look; this plan is made from {place}"
+        notices.append(Notice("state", "other-state", message))
 
-    accepted = commits.accepted(stored, desired.commit, None, proposal.revive)
-    world = look(desired, accepted, edge, refresh and not any(one.code == "other-name" for one in notices))
+    # Under another name than the state's, a look would find everything gone.
+    refresh = refresh and desired.settings.name == place.name == (stored.deployment.name or place.name)
+    world = look(desired, proposal.accepted(stored), edge, refresh)
     world, made = plan_with_stock(desired, world, edge)
     notices += proposal.objections_to(made, world.records, stored)
     review = guards.review_of(made, replace(stored.deployment, name=desired.settings.name))
@@ -67,9 +71,11 @@ def why_not_created(workspace: Workspace, place: StatePlace) -> str | None:
     advice = "if this deployment is new or its state is lost, `apply --create-state` creates it"
     if place.shared:
         return f"there is no state at {place}: check `name` and `state` in the settings; {advice}"
-    earlier = workspace.repository.checked_out_name(workspace.folder)
-    if earlier not in (None, place.name):
-        return f"this checkout was applied as {earlier}, whose machines would be left running by {place.name}; {advice}"
+    last = workspace.last_place()
+    if last and last.name != place.name:
+        return f"this checkout was applied as {last.name}, whose machines {place.name} would leave running; {advice}"
+    if last and last.shared:
+        return f"this checkout was applied with the state at {last}, which `move-state` can move; {advice}"
     return None
 
 
@@ -82,11 +88,17 @@ class Deployed:
     database: Database
     newest_commit: str
     newest: Loaded
+    missing: str | None = None  # why there is no state, where that needs saying
+
+    @property
+    def _is_behind(self) -> bool:
+        """As a timer's checkout always is, since `reconcile` fetches without moving the branch."""
+        return commits.is_superseded(self.database.deployment(), self.newest_commit)
 
     @property
     def desired(self) -> Desired:
-        """The newest commit, or the last good one while that is broken."""
-        if desired := self.newest.desired or self.workspace.last_good(self.database):
+        """The newest commit, or the last good one while that is broken or older."""
+        if desired := (None if self._is_behind else self.newest.desired) or self.workspace.last_good(self.database):
             return desired
         raise BrokenCommit(describe_errors(self.newest))
 
@@ -97,7 +109,7 @@ class Deployed:
     def world(self, desired: Desired, refresh: bool) -> tuple[World, Connections]:
         edge = self.workspace.connect(desired, self.place)
         stored = self.database.load(desired.runs)
-        if other := guards.other_name(stored.deployment, desired.settings.name):
+        if other := guards.other_name(stored.deployment, self.place.name):
             raise ReconcilerError(other)
         return look(desired, stored, edge, refresh), edge
 
@@ -107,14 +119,27 @@ class Deployed:
         world = replace(world, records=order(desired, world.records, edge.now()), only_endings=True)
         return plan_with_stock(desired, world, edge)[1]
 
+    def _refusal(self) -> str | None:
+        """Why the newest commit would not be applied, going by the state alone."""
+        if self._is_behind or self.database.applied_commit() in (None, self.newest_commit):
+            return None
+        try:
+            proposal = self.workspace.propose(self.newest, Overrides(), revive=False)
+            refusals = _preview(self.workspace, proposal, self.place, self.database, refresh=False).refusals
+        except BrokenCommit as error:
+            return str(error)
+        return "\n".join(notice.message for notice in refusals) or None
+
     def status(self, refresh: bool) -> Status:
-        desired = self.desired
+        refusal = self._refusal()
+        desired = self.applied if refusal else self.desired
         world, edge = self.world(desired, refresh)
-        if self.newest.desired is None:
-            world = replace(
-                world, records=commits.refused(world.records, self.newest_commit, describe_errors(self.newest))
-            )
-        return status_of(desired, *plan_with_stock(desired, world, edge), self.database, edge.now())
+        if refusal:
+            world = replace(world, records=commits.refused(world.records, self.newest_commit, refusal))
+        world, made = plan_with_stock(desired, world, edge)
+        if self.missing:
+            made = replace(made, notices=(Notice("state", "no-state", self.missing), *made.notices))
+        return status_of(desired, world, made, self.database, edge.now())
 
     def explain(self, run: str, refresh: bool) -> Explanation:
         from reconciler.core.explain import explain
@@ -147,5 +172,7 @@ def place_of(workspace: Workspace) -> StatePlace:
 @contextmanager
 def deployed(workspace: Workspace) -> Iterator[Deployed]:
     place, commit = place_of(workspace), workspace.repository.resolve(workspace.ref)
-    with read_state(place) or Database() as database:
-        yield Deployed(workspace, place, database, commit, workspace.read(commit))
+    found = read_state(place)
+    with found or Database() as database:
+        missing = None if found else why_not_created(workspace, place)
+        yield Deployed(workspace, place, database, commit, workspace.read(commit), missing)

@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+from reconciler.core.model.records import Deployment
 from reconciler.errors import ReconcilerError
+from reconciler.loop.admission import BrokenCommit, Overrides, Proposal, describe_errors
 from reconciler.loop.connections import Connections
 from reconciler.loop.home import cache_folder, home_folder
 from reconciler.source.objects import Reader
@@ -19,6 +22,7 @@ from reconciler.state import Database, StatePlace
 
 # How far back to look for settings that still say where the state is.
 _COMMITS_SEARCHED = 20
+_ANCESTORS_NOTED = 100
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,11 @@ class Workspace:
     ref: str = "HEAD"
     path: str = "desired"
     state: str | None = None
+    fetches: bool = False  # the command fetches by itself, so opening a URL does not
 
     @cached_property
     def repository(self) -> Repository:
-        return Repository.open(self.repo, cache_folder())
+        return Repository.open(self.repo, cache_folder(), update=not self.fetches)
 
     @cached_property
     def folder(self) -> str:
@@ -42,6 +47,10 @@ class Workspace:
 
     @cached_property
     def _loaded(self) -> dict[str, Loaded]:
+        return {}
+
+    @cached_property
+    def _applied(self) -> dict[str, Desired]:
         return {}
 
     @cached_property
@@ -64,34 +73,62 @@ class Workspace:
         contents = read({tree[target].id for target in paths.values()})
         return load({path: contents[tree[target].id] for path, target in paths.items()}, tree, self.folder, commit)
 
+    def propose(self, loaded: Loaded, overrides: Overrides, revive: bool, uncommitted: bool = False) -> Proposal:
+        if (desired := loaded.desired) is None:
+            raise BrokenCommit(describe_errors(loaded))
+        ancestors = self.repository.ancestors(desired.commit, _ANCESTORS_NOTED) if desired.commit else ()
+        return Proposal(desired, loaded, self.repository, overrides, revive, uncommitted, self.folder, ancestors)
+
     def place(self, settings: Settings, location: str | None = None) -> StatePlace:
+        return self._place(settings.name, location or self.state or settings.state or "local")
+
+    def _place(self, name: str, location: str) -> StatePlace:
         repository = self.repository
         # A bare repository with no origin, as in its own hook, is the origin.
         origin = repository.origin_url or (None if repository.worktree else str(repository.git_dir))
-        location = location or self.state or settings.state or "local"
-        return StatePlace(location, settings.name, home_folder() / settings.name, origin, repository.git_dir)
+        return StatePlace(location, name, home_folder() / name, origin, repository.git_dir)
 
-    def places(self, commit: str) -> Iterator[StatePlace]:
-        """Where this commit says the state is, and then where the commits before it did."""
+    def remember(self, place: StatePlace) -> None:
+        self.repository.remember(f"{place.name} {place.location}", self.folder)
+
+    def last_place(self) -> StatePlace | None:
+        """The state that the last pass from this checkout used."""
+        name, _, location = (self.repository.remembered(self.folder) or "").partition(" ")
+        return self._place(name, self.state or location) if location else None
+
+    def places(self, ref: str) -> Iterator[StatePlace]:
+        """Where this commit says the state is, then where the commits before it did, then where it last was."""
         seen = set()
-        for back in range(_COMMITS_SEARCHED):
-            try:
-                settings = self.read(self.repository.resolve(f"{commit}~{back}") if back else commit).settings
-            except ReconcilerError:
-                return
-            if settings and (place := self.place(settings)) not in seen:
+        for place in chain(map(self.place, self._settings_back_from(ref)), [self.last_place()]):
+            if place and place not in seen:
                 seen.add(place)
                 yield place
 
+    def _settings_back_from(self, ref: str) -> Iterator[Settings]:
+        for back in range(_COMMITS_SEARCHED):
+            try:
+                commit = self.repository.resolve(f"{ref}~{back}")
+            except ReconcilerError:
+                return
+            with suppress(ReconcilerError):
+                if settings := self.read(commit).settings:
+                    yield settings
+
     def last_good(self, database: Database) -> Desired | None:
-        """From git if the commit is still there, since the stored copy leaves out credentials written in it."""
         snapshot = database.last_good_spec()
         if snapshot is None:
             return None
+        if snapshot not in self._applied:
+            self._applied[snapshot] = self._from_git(database.deployment()) or load_snapshot(snapshot)
+        return self._applied[snapshot]
+
+    def _from_git(self, deployment: Deployment) -> Desired | None:
+        """Better than the stored copy, which has neither the runs' files nor credentials that were written in it."""
         with suppress(ReconcilerError):
-            if desired := self.read(database.applied_commit() or "").desired:
-                return desired
-        return load_snapshot(snapshot)
+            commit = self.repository.resolve(deployment.applied_commit or "")
+            if deployment.applied_folder == self.folder:
+                return self.read(commit).desired
+        return None
 
     def connect(self, desired: Desired, place: StatePlace) -> Connections:
         if (desired.commit, place) not in self._connections:

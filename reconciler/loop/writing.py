@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from reconciler.core import commits, guards
 from reconciler.core.clouds import cloud_settings
@@ -13,9 +14,9 @@ from reconciler.core.progress import Progress
 from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
 from reconciler.loop.admission import BrokenCommit, Overrides, Proposal
 from reconciler.loop.passes import Brief, PassResult, run_pass
-from reconciler.loop.reading import describe_errors, status_of, why_not_created
+from reconciler.loop.reading import status_of, why_not_created
 from reconciler.loop.workspace import Workspace
-from reconciler.spec.desired import Desired
+from reconciler.spec.desired import Desired, Problem
 from reconciler.state import Session, StateMissing, StateMoved, StatePlace, read_state, write_state
 
 FIRST_PAUSE = 0.1
@@ -58,7 +59,7 @@ class Writer:
                 )
                 edge = workspace.connect(brief.desired, place)
                 result = run_pass(session, edge, brief)
-                workspace.repository.remember_name(place.name, workspace.folder)
+                workspace.remember(place)
                 if self.on_status:
                     self.on_status(status_of(brief.desired, result.world, result.plan, session.database, edge.now()))
                 return result
@@ -66,15 +67,17 @@ class Writer:
             raise GuardRefused(str(error)) from None
 
     def apply(self, proposal: Proposal, review: guards.Review | None = None) -> PassResult:
-        _refuse_throwaway_state(proposal.desired, self.workspace)
+        refuse_throwaway_state(proposal.desired, self.workspace)
         return self.run(lambda _: Brief(proposal.desired, proposal, review=review, cost_limit=review))
 
     def look_after(self, template: Brief) -> PassResult:
         """A pass under whichever commit is applied by now. The template's own is used only if none is."""
 
         def brief_for(session: Session) -> Brief:
-            deployment = session.database.load().deployment
-            if other := guards.other_repository(deployment, self.workspace.repository.identity):
+            deployment, repository = session.database.deployment(), self.workspace.repository.identity
+            if other := guards.other_name(deployment, self.place.name) or guards.other_repository(
+                deployment, repository
+            ):
                 raise GuardRefused(other)
             return replace(template, desired=self.workspace.last_good(session.database) or template.desired)
 
@@ -100,7 +103,7 @@ class Writer:
         return result, progress
 
 
-def _refuse_throwaway_state(desired: Desired, workspace: Workspace) -> None:
+def refuse_throwaway_state(desired: Desired, workspace: Workspace) -> None:
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     if in_ci and cloud_settings(desired.settings) and not (desired.settings.state or workspace.state):
         raise GuardRefused(
@@ -109,17 +112,11 @@ def _refuse_throwaway_state(desired: Desired, workspace: Workspace) -> None:
         )
 
 
-def propose(workspace: Workspace, commit: str, overrides: Overrides, revive: bool) -> Proposal:
-    loaded = workspace.read(commit)
-    if loaded.desired is None:
-        raise BrokenCommit(describe_errors(loaded))
-    return Proposal(loaded.desired, loaded, workspace.repository, overrides, revive)
-
-
 @dataclass(frozen=True, slots=True)
 class Reconciled:
     result: PassResult | None  # None: there was no commit to look after the fleet under
     error: ReconcilerError | None = None  # why the newest commit was not applied
+    warnings: tuple[Problem, ...] = ()  # about the files of a commit that this pass was the first to apply
 
 
 def reconcile(workspace: Workspace, overrides: Overrides, writer_at: Callable[[StatePlace], Writer]) -> Reconciled:
@@ -127,21 +124,32 @@ def reconcile(workspace: Workspace, overrides: Overrides, writer_at: Callable[[S
     commit = None
     try:
         commit = workspace.repository.fetch(workspace.ref)
-        proposal = propose(workspace, commit, overrides, revive=False)
+        proposal = workspace.propose(workspace.read(commit), overrides, revive=False)
         writer = writer_at(workspace.place(proposal.desired.settings))
     except ReconcilerError as error:
         return _fall_back(workspace, commit, error, writer_at)
     try:
-        return Reconciled(writer.apply(proposal))
+        result = writer.apply(proposal)
     except (GuardRefused, BrokenCommit) as error:
+        if _has_moved_on(workspace, commit):
+            return reconcile(workspace, overrides, writer_at)
         return _fall_back(workspace, commit, error, writer_at)
+    return Reconciled(result, None, proposal.loaded.problems if proposal.is_new_to(result.before) else ())
+
+
+def _has_moved_on(workspace: Workspace, commit: str) -> bool:
+    """A push that is applied between our fetch and our pass makes our commit an old one, through no one's fault."""
+    try:
+        return workspace.repository.fetch(workspace.ref) != commit
+    except ReconcilerError:
+        return False
 
 
 def _fall_back(
     workspace: Workspace, commit: str | None, error: ReconcilerError, writer_at: Callable[[StatePlace], Writer]
 ) -> Reconciled:
     try:
-        for place, last_good in _applied_states(workspace, commit or workspace.repository.resolve(workspace.ref)):
+        for place, last_good in _applied_states(workspace, commit):
             note = Brief(last_good, order=lambda _, records, __: commits.refused(records, commit, str(error)))
             return Reconciled(replace(writer_at(place), create_state=False).look_after(note), error)
     except ReconcilerError as also:
@@ -150,8 +158,10 @@ def _fall_back(
     return Reconciled(None, error)
 
 
-def _applied_states(workspace: Workspace, commit: str) -> Iterator[tuple[StatePlace, Desired]]:
-    for place in workspace.places(commit):
+def _applied_states(workspace: Workspace, commit: str | None) -> Iterator[tuple[StatePlace, Desired]]:
+    """With no commit fetched, the checkout's own may be long out of date, so the last pass knows better."""
+    last = None if commit else workspace.last_place()
+    for place in chain([last] if last else [], workspace.places(commit or workspace.ref)):
         database = read_state(place)
         if last_good := database and workspace.last_good(database):
             yield workspace.place(last_good.settings, place.location), last_good

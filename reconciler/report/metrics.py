@@ -1,5 +1,6 @@
 """A status in Prometheus's text format, for the node exporter's textfile collector."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -18,12 +19,24 @@ class Gauge(NamedTuple):
 
 
 def metrics_text(status: Status, pass_ok: bool) -> str:
+    return _text(status.deployment, (*_passes(status, pass_ok), *_money(status), *_resources(status)))
+
+
+def after_early_failure(earlier: str, now: float) -> str:
+    """For a pass that never saw the deployment. Its machines are not gone, so the earlier figures stand."""
+    text, found = re.subn(r"(?m)^(reconciler_pass_success\{.*\}) \S+$", r"\1 0", earlier)
+    if not found:
+        return _text("", _passes(Status("", now, None), pass_ok=False))
+    return re.sub(r"(?m)^(reconciler_last_pass_timestamp_seconds\{.*\}) \S+$", rf"\1 {now:.15g}", text)
+
+
+def _text(deployment: str, gauges: Iterable[Gauge]) -> str:
     lines = []
-    for gauge in (*_passes(status, pass_ok), *_money(status), *_resources(status)):
+    for gauge in gauges:
         name = f"reconciler_{gauge.name}"
         lines += [f"# HELP {name} {gauge.help}", f"# TYPE {name} gauge"]
         for values, number in sorted(gauge.samples.items()):
-            pairs = zip(("deployment", *gauge.labels), (status.deployment, *values), strict=True)
+            pairs = zip(("deployment", *gauge.labels), (deployment, *values), strict=True)
             labels = ",".join(f'{label}="{_escape(value)}"' for label, value in pairs)
             lines.append(f"{name}{{{labels}}} {number:.15g}")
     return "\n".join(lines) + "\n"

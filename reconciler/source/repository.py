@@ -27,11 +27,15 @@ class Repository:
         self._git = Git(worktree or git_dir, git_dir)
 
     @classmethod
-    def open(cls, location: str, cache: Path) -> "Repository":
-        """`location` is a folder anywhere in a repository, or a URL, which is mirrored under `cache`."""
+    def open(cls, location: str, cache: Path, *, update: bool = True) -> "Repository":
+        """`location` is a folder anywhere in a repository, or a URL, which is mirrored under `cache`.
+
+        Without `update`, a mirror stays as it is until `fetch`.
+        """
         if is_url(location) and not os.path.isdir(location):
             mirror = cls(cache.absolute() / "mirrors" / _digest(split_login(location)[0]), None, location)
-            mirror._update_mirror(location)
+            if update:
+                mirror._update_mirror(location)
             return mirror
         folder = Path(os.path.expanduser(location)).absolute()
         if not os.path.isdir(folder):
@@ -54,7 +58,8 @@ class Repository:
         return identity_of(self.origin_url) if self.origin_url else None
 
     def resolve(self, ref: str) -> str:
-        if commit := self._find(ref):
+        """A whole commit id that is not here, as in a shallow or an older clone, is asked of the origin."""
+        if commit := self._find(ref) or self._fetch_by_id(ref):
             return commit
         where = redact_urls(str(self._mirror_of or self._git.cwd))
         advice = "commit your files first, or name a branch with --ref" if ref == "HEAD" else "check the name, or fetch"
@@ -102,8 +107,14 @@ class Repository:
         status = self._ancestry(older, newer)
         if status != 1:
             return True if status == 0 else None
-        shallow = self._git.ask("rev-parse", "--is-shallow-repository") != "false"
-        return None if shallow and self._ancestry(newer, older) != 0 else False
+        return None if self._is_shallow() and self._ancestry(newer, older) != 0 else False
+
+    def ancestors(self, commit: str, limit: int) -> tuple[str, ...]:
+        """The nearest ones. A shallow clone still knows the ids of the parents that it lacks."""
+        doing = f"read commit {commit}"
+        listed = self._git.run(doing, "rev-list", f"--max-count={limit}", "--end-of-options", commit, "--").text.split()
+        header = self._git.run(doing, "cat-file", "commit", listed[-1]).text.partition("\n\n")[0]
+        return (*listed[1:], *re.findall(r"^parent (\w+)$", header, re.MULTILINE))
 
     def trailers(self, since: str | None, commit: str, key: str) -> list[str]:
         """The values of a trailer in the commits after `since`, or in `commit` alone if `since` is not here."""
@@ -112,24 +123,35 @@ class Repository:
         values = self._log(layout, commit, f"^{start}" if start else "-1")
         return [value.strip() for value in values.splitlines() if value.strip()]
 
-    def checked_out_name(self, folder: str = "") -> str | None:
-        """The deployment last applied from this checkout. `folder` tells several in one repository apart."""
+    def remembered(self, folder: str = "") -> str | None:
+        """A note kept in this checkout alone. `folder` tells several deployments in one repository apart."""
         try:
-            return self._name_file(folder).read_text().strip() or None
+            return self._note_file(folder).read_text().strip() or None
         except (OSError, UnicodeError):
             return None
 
-    def remember_name(self, name: str, folder: str = "") -> None:
-        if self.checked_out_name(folder) != name:
+    def remember(self, note: str, folder: str = "") -> None:
+        if self.remembered(folder) != note:
             with suppress(OSError):
-                replace_file(self._name_file(folder), f"{name}\n".encode())
+                replace_file(self._note_file(folder), f"{note}\n".encode())
 
-    def _name_file(self, folder: str) -> Path:
-        return self.git_dir / "reconciler" / f"name-{_digest(os.path.normpath(folder))}"
+    def _note_file(self, folder: str) -> Path:
+        return self.git_dir / "reconciler" / f"applied-{_digest(os.path.normpath(folder))}"
 
     def _find(self, ref: str) -> str | None:
         found = self._git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
         return found if found and found.isalnum() else None
+
+    def _is_shallow(self) -> bool:
+        return self._git.ask("rev-parse", "--is-shallow-repository") != "false"
+
+    def _fetch_by_id(self, commit: str) -> str | None:
+        if not (self.origin_url and re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit)):
+            return None
+        git, origin = self._git.reaching(self._mirror_of) if self._mirror_of else (self._git, "origin")
+        with self._fetching(self.git_dir / "reconciler" / "fetch.lock"):
+            git.attempt(*_FETCH, *(["--depth=1"] if self._is_shallow() else []), "--", origin, commit)
+        return self._find(commit)
 
     def _ancestry(self, older: str, newer: str) -> int:
         return self._git.attempt("merge-base", "--is-ancestor", "--end-of-options", older, newer).status

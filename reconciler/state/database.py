@@ -67,9 +67,8 @@ class Database:
         with self._using():
             jobs = self._by_key(Job, "jobs WHERE open = 1")
             names = json.dumps([*run_names, *{job.label.run for job in jobs.values()}])
-            deployment = self._records(Deployment, "notes WHERE key = 'deployment'")
             return Records(
-                deployment=deployment[0] if deployment else Deployment(),
+                deployment=self.deployment(),
                 fleets=self._by_key(FleetRecord, "fleets"),
                 instances=self._by_key(Instance, "instances WHERE open = 1"),
                 runs=self._by_key(RunRecord, f"runs WHERE open = 1 OR key IN {_NAMED}", names),
@@ -77,8 +76,11 @@ class Database:
                 volumes=self._by_key(VolumeRecord, "volumes"),
             )
 
+    def deployment(self) -> Deployment:
+        return next(iter(self._records(Deployment, "notes WHERE key = 'deployment'")), Deployment())
+
     def applied_commit(self) -> str | None:
-        return next((one.applied_commit for one in self._records(Deployment, "notes WHERE key = 'deployment'")), None)
+        return self.deployment().applied_commit
 
     def last_good_spec(self) -> str | None:
         return self.note("spec")

@@ -207,12 +207,12 @@ def test_a_relative_origin_is_made_absolute(work, opened, tmp_path):
 
 def test_a_checkout_remembers_each_folder_s_deployment_if_it_can(work, opened):
     (work / ".git/reconciler").write_text("in the way")
-    opened(work).remember_name("acme")
-    assert opened(work).checked_out_name() is None
+    opened(work).remember("acme")
+    assert opened(work).remembered() is None
     (work / ".git/reconciler").unlink()
-    opened(work).remember_name("acme")
-    opened(work).remember_name("acme-test", "staging")
-    assert [opened(work).checked_out_name(folder) for folder in ("", "staging/")] == ["acme", "acme-test"]
+    opened(work).remember("acme")
+    opened(work).remember("acme-test", "staging")
+    assert [opened(work).remembered(folder) for folder in ("", "staging/")] == ["acme", "acme-test"]
 
 
 @pytest.mark.parametrize("ref", ["nope", "", "--all", "^HEAD", "HEAD:desired", "main:refs/heads/x"])

@@ -212,6 +212,8 @@ class Deployment:
     unread: tuple[tuple[str, str], ...] = ()  # backends and regions that may hold what a lost state left
     repository: str | None = None
     applied_commit: str | None = None
+    applied_folder: str = ""
+    superseded: tuple[str, ...] = ()  # the starts of the commits that came before the applied one
     attempted_commit: str | None = None
     attempt_error: str | None = None  # why the attempted commit was not applied
     last_good_pass: float | None = None
@@ -222,8 +224,11 @@ class Deployment:
     refusals: tuple[Refusal, ...] = ()
     # Backend and region of each place that may hold network rules of ours,
     footprint: tuple[tuple[str, str], ...] = ()
-    # and of each that may also hold placement groups or addresses.
+    # of each where a machine that is gone may have left a placement group or an address,
     littered: tuple[tuple[str, str], ...] = ()
+    # and of each that the last full `destroy` has emptied.
+    swept: tuple[tuple[str, str], ...] = ()
+    rules: Mapping[str, str] = field(default_factory=dict)  # by `backend/region`, a digest of the `ssh_from` in force
 
     def has_destroyed(self, target: str) -> bool:
         """Volumes go only by name."""
