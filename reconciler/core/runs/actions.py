@@ -38,7 +38,7 @@ def job_actions(draft: PlanDraft) -> Iterator[Action]:
 def _wait(draft: PlanDraft, job: Job, obstacle: tuple[str, str]) -> None:
     """The plan that places a job shows that, rather than calling it a wait."""
     if job.id in draft.world.records.jobs:
-        draft.wait(f"run/{job.label.run}", *obstacle)
+        draft.wait(f"run/{job.label.run}", *obstacle, stuck=draft.world.is_barred(job.instance or ""))
     else:
         reason = f"{draft.runs[job.label.run].reason} (on {job.where}, once that is ready)"
         draft.actions.append(Action("assign", f"run/{job.label.run}", reason, fleet=job.label.fleet))
@@ -128,7 +128,11 @@ def _start(draft: PlanDraft, run: Run, group: Group, job: Job) -> Action | None:
     return _call("start", job, f"{reason} (on {job.where})", request)
 
 
-def _for_engine(draft: PlanDraft, group: Group, job: Job) -> Workload:
+def _for_engine(draft: PlanDraft, group: Group, job: Job) -> Workload | None:
+    for name, _ in job.label.volumes:
+        if name not in draft.volumes or not draft.volumes[name].device:
+            _wait(draft, job, ("volume-unavailable", f"volume {name} does not exist yet"))
+            return None
     run, fleet = group.run, draft.desired.fleets.get(job.label.fleet)
     share = share_on_engine(group, fleet, draft.world.engines.get(job.engine or ""))
     spec = job_specs.job_spec(draft.desired, run, draft.runs[run.name], job.label, share, {}, {})

@@ -11,7 +11,7 @@ from reconciler.core.runs.attempts import finish, next_failures
 from reconciler.core.runs.demands import Member
 from reconciler.core.runs.job_specs import limits_of
 from reconciler.core.runs.jobs import LIMITS, count, never_ran, stop, verdict_of
-from reconciler.core.runs.members import Group, groups_of
+from reconciler.core.runs.members import Group, groups_of, mounts_of
 from reconciler.core.timing import RUN_BACKOFF, backoff
 from reconciler.spec.runs import Service
 
@@ -135,6 +135,8 @@ def _update_on_engine(draft: PlanDraft, job: Job, record: RunRecord, groups: dic
         message = f"fleet {fleet.name} has room for {size} of its {group.size} replicas"
         draft.wait(f"run/{record.name}", "fleet-full", message)
     label = replace(job.label, fingerprint=key, submitted_at=record.submitted_at, blocks=size)
+    if key != job.label.fingerprint:
+        label = replace(label, volumes=tuple((mount.alternatives[0], mount.path) for mount in mounts_of(group.run, 0)))
     if job.phase == "assigned":
         return draft.edit_job(job, label=label)
     if (label, limits_of(group.run)) != (job.label, job.limits):
