@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic_core import PydanticUseDefault
 
 T = TypeVar("T")
 
@@ -82,6 +83,14 @@ def folded(value: object) -> object:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
+def _unless_null(value: object) -> object:
+    if value is None:
+        raise PydanticUseDefault
+    return value
+
+
+# A value for which dstack takes `null` to mean the default.
+Nullable = Annotated[T, BeforeValidator(_unless_null)]
 # A list, which may be written as its only item.
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
 # One of a few words, in any letter case and with `_` for `-`.

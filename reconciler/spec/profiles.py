@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from reconciler.spec.base import Folded, Many, Model, is_scalar, shown
+from reconciler.spec.base import Folded, Many, Model, Nullable, is_scalar, shown
 from reconciler.spec.scalars import (
     Amount,
     Duration,
@@ -29,10 +29,10 @@ SpotPolicy = Literal["spot", "on-demand", "auto"]
 class Retry(Model):
     shorthand = ({"type": "boolean"},)
 
-    on_events: Many[Folded[RetryEvent]] = Field(
+    on_events: Nullable[Many[Folded[RetryEvent]]] = Field(
         ("no-capacity", "interruption", "error"), min_length=1, description="What to retry after; default all."
     )
-    duration: Duration = Field(3600, description="How long to keep trying; default `1h`.")
+    duration: Nullable[Duration] = Field(3600, description="How long to keep trying; default `1h`.")
 
 
 @lru_cache(maxsize=1024)
@@ -104,7 +104,7 @@ class InstanceSelector(Model):
 
 
 class BackendOptions(Model):
-    type: Folded[Literal["vastai"]] = Field(description="The backend that the options are for.")
+    type: Folded[Literal["vastai"]] = Field("vastai", description="The backend that the options are for.")
     offer_order: Folded[Literal["score", "price"]] | None = Field(None, description="How offers are sorted.")
     min_reliability: Amount | None = Field(None, le=1, description="The lowest reliability, from 0 to 1.")
     min_score: Amount | None = Field(None, description="The lowest score.")

@@ -38,7 +38,6 @@ DSTACK_ONLY_BACKENDS = frozenset(
     ]
 )
 
-_SOLE_BACKENDS = ("local", "kubernetes", "slurm")
 _OTHER_BACKEND_NAMES = {"ssh": "remote", "k8s": "kubernetes", "ec2": "aws", "gce": "gcp", "google": "gcp"}
 _CLOUD_FLEET_FIELDS = (*LaunchFields.model_fields, "resources", "boot_timeout")
 _KUBERNETES_VOLUME_FIELDS = ("claim_name", "storage_class_name", "access_modes", "read_only")
@@ -83,9 +82,8 @@ def check_fleet(fleet: Fleet) -> Iterator[Finding]:
 
 
 def check_sole_backend(fleet: Fleet) -> Iterator[Finding]:
-    for backend in _SOLE_BACKENDS:
-        if fleet.backends and backend in fleet.backends and set(fleet.backends) != {backend}:
-            yield _conflict(("backends",), f"`{backend}` must be a fleet's only backend; give it a fleet of its own")
+    if fleet.backends and "local" in fleet.backends and len(set(fleet.backends)) > 1:
+        yield _conflict(("backends",), "`local` must be a fleet's only backend; give it a fleet of its own")
 
 
 def _check_hosts(config: SshConfig) -> Iterator[Finding]:

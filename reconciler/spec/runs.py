@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from reconciler.spec.attachments import FileMapping, HostMount, Mount, Port, RegistryAuth, Repo, VolumeMount
-from reconciler.spec.base import Folded, Invalid, Many, Model, folded, listed
+from reconciler.spec.base import Folded, Invalid, Many, Model, Nullable, folded, listed
 from reconciler.spec.profiles import ProfileFields, ResourceReference, SpotPolicy, reference
 from reconciler.spec.ranges import Range
 from reconciler.spec.resources import Resources
@@ -97,7 +97,7 @@ class RunFields(ProfileFields):
     )
     resources: Resources = Field(Resources(), description="What each job needs.")
     volumes: Many[Mount] = Field((), description="Mounts, as `VOLUME:/path` or `/host/folder:/path`.")
-    priority: Percentage = Field(0, description="From 0 to 100; higher is placed first.")
+    priority: Nullable[Percentage] = Field(0, description="From 0 to 100; higher is placed first.")
     repos: Many[Repo] = Field((), max_length=1, description="One repository to check out, as `SOURCE[:PATH]`.")
     files: Many[FileMapping] = Field((), description="Files or folders of this commit to copy in, as `LOCAL[:PATH]`.")
     single_branch: bool | None = Field(
@@ -141,7 +141,7 @@ class Task(RunFields):
     type: Folded[Literal["task"]] = Field("task", description="Commands that run to their end.")
     commands: Many[str] = Field((), description="Shell commands, run in order until one fails.")
     ports: Many[Port] = Field((), description="Ports that `attach` forwards, as `8080` or `LOCAL:CONTAINER`.")
-    nodes: PositiveCount = Field(1, description="How many machines, with one job on each.")
+    nodes: Nullable[PositiveCount] = Field(1, description="How many machines, with one job on each.")
     groups: _Groups[NodeGroup] | None = Field(
         None, description="Nodes of different kinds, in place of `nodes`, `commands` and `ports`."
     )
@@ -179,7 +179,7 @@ class Service(RunFields):
     type: Folded[Literal["service"]] = Field("service", description="Replicas that are kept running.")
     commands: Many[str] = Field((), description="Shell commands that start the server.")
     port: Port = Field(description="The port that the server listens on.")
-    replicas: _Replicas = Field(Range(1, 1), description="How many replicas; default 1.")
+    replicas: Nullable[_Replicas] = Field(Range(1, 1), description="How many replicas; default 1.")
     groups: _Groups[ReplicaGroup] | None = Field(
         None, description="Replicas of different kinds, in place of `replicas` and `commands`."
     )

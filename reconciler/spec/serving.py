@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from reconciler.spec.base import Folded, Many, Model, is_scalar
+from reconciler.spec.base import Folded, Many, Model, Nullable, is_scalar
 from reconciler.spec.scalars import Count, Duration, PositiveAmount, PositiveCount
 from reconciler.spec.texts import matching
 
@@ -31,16 +31,16 @@ class Header(Model):
 
 class Probe(Model):
     type: Folded[Literal["http"]] = Field("http", description="The kind of probe.")
-    url: _UrlPath = Field("/", description="The path to request.")
-    method: Folded[Literal["get", "post", "put", "delete", "patch", "head"]] = Field(
+    url: Nullable[_UrlPath] = Field("/", description="The path to request.")
+    method: Nullable[Folded[Literal["get", "post", "put", "delete", "patch", "head"]]] = Field(
         "get", description="The HTTP method."
     )
     headers: Many[Header] = Field((), description="Headers to send.")
     body: str | None = Field(None, description="A body to send.")
-    timeout: Duration = Field(10, description="How long to wait for an answer; default `10s`.")
-    interval: Duration = Field(15, description="The time between requests; default `15s`.")
-    ready_after: PositiveCount = Field(1, description="How many successes in a row make the replica ready.")
-    until_ready: bool = Field(False, description="Stop probing once the replica is ready.")
+    timeout: Nullable[Duration] = Field(10, description="How long to wait for an answer; default `10s`.")
+    interval: Nullable[Duration] = Field(15, description="The time between requests; default `15s`.")
+    ready_after: Nullable[PositiveCount] = Field(1, description="How many successes in a row make the replica ready.")
+    until_ready: Nullable[bool] = Field(False, description="Stop probing once the replica is ready.")
 
     @field_validator("timeout", "interval")
     @classmethod

@@ -29,6 +29,9 @@ def unsupported(model: Model, plugins: Collection[str]) -> Iterator[Finding]:
         yield not_supported(("backend",), "volumes can be on aws, gcp or kubernetes")
     if isinstance(model, LaunchFields):
         yield from _in_launch_fields(model, plugins)
+    if isinstance(model, Fleet) and len(backends := set(model.backends or ())) > 1:
+        for engine in sorted(backends & {"kubernetes", "slurm"}):
+            yield not_supported(("backends",), f"`{engine}` must be a fleet's only backend; give it a fleet of its own")
     if isinstance(model, ProfileFields):
         if any("/" in name for name in model.fleets or ()):
             yield not_supported(("fleets",), _ONE_PROJECT)

@@ -15,6 +15,11 @@ GROUPED_SERVICE = "type: service\nname: web\nport: 80\n"
 @pytest.mark.parametrize(
     ("start", "friendly", "plain"),
     [
+        (TASK, "priority: null", "priority: 0"),
+        (TASK, "nodes:", "nodes: 1"),
+        (TASK, "retry: {on_events: null, duration: null}", "retry: true"),
+        (SERVICE, "replicas: null", "replicas: 1"),
+        (SERVICE, "probes: [{type: http, url: null, timeout: null, until_ready: null}]", "probes: [{type: http}]"),
         (TASK, "max_duration: 24h", "max_duration: 1d"),
         (TASK, "max_duration: 1 hour 30 min", "max_duration: 5400"),
         (TASK, "max_duration: 1.1h", "max_duration: 66m"),
@@ -137,8 +142,6 @@ ERRORS = [
     (FLEET + "blocks: 0", 4, "`auto`"),
     (FLEET + "env: [A=1]", 4, "only to a fleet with `ssh_config`"),
     (FLEET + "backends: [aws, local]", 4, "only backend"),
-    (FLEET + "backends: [kubernetes, gcp]", 4, "only backend"),
-    (FLEET + "backends: [slurm, gcp]", 4, "only backend"),
     (FLEET + "ssh_config: {hosts: [a]}", 3, "does not apply"),
     (SSH_FLEET + "ssh_config: {hosts: [ml@a]}", 3, "as `user`"),
     (SSH_FLEET + "ssh_config: {hosts: ['a:22']}", 3, "as `port`"),
@@ -233,3 +236,10 @@ def test_a_type_that_we_lack_warns_and_the_rest_is_applied(kind):
     loaded = load_files({"a.yml": f"type: {kind}\nbackend: aws\n---\n{TASK}"})
     assert [problem.code for problem in loaded.problems] == ["unsupported"]
     assert list(loaded.desired.runs) == ["fit"]
+
+
+@pytest.mark.parametrize("engine", ["kubernetes", "slurm"])
+def test_a_fleet_that_mixes_an_engine_with_a_cloud_waits_and_the_rest_is_applied(engine):
+    loaded = load_files({"a.yml": FLEET + f"backends: [{engine}, gcp]"})
+    assert [(problem.severity, problem.code) for problem in loaded.problems] == [("warning", "unsupported")]
+    assert list(loaded.desired.unsupported.values()) == [("backends",)]
