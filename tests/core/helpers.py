@@ -91,7 +91,9 @@ def desired_of(*documents, commit="c1"):
 
 
 def acts(plan, *kinds):
-    return [(one.kind, one.target, one.reason) for one in plan.actions if not kinds or one.kind in kinds]
+    """The actions of these kinds, or of every kind but the tidying of regions."""
+    found = (one for one in plan.actions if one.kind in kinds or (not kinds and one.kind != "clean-up"))
+    return [(one.kind, one.target, one.reason) for one in found]
 
 
 def launches(plan):

@@ -18,7 +18,7 @@ from reconciler.core.runs.members import Group, groups_of, mounts_of, node_count
 from reconciler.spec.desired import Desired
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.ranges import Range
-from reconciler.spec.runs import HostMount, Run, Service, Task
+from reconciler.spec.runs import HostMount, Run, Task
 
 # An engine would have to look into the image to know any other name.
 _NUMBERED_USER = re.compile(r"(root|\d+)(:(root|\d+))?")
@@ -70,7 +70,9 @@ def share_on_engine(group: Group, fleet: Fleet | None, report: EngineReport | Un
     return Share(asked.cpus, asked.memory, asked.gpu_count, vendor, names)
 
 
-def _features(run: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
+def _features(whole: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
+    groups = groups_of(whole)
+    run = groups[0].run
     image = image_of(run, desired)
     yield "image" if image else "process"
     folders = [mount for mount in run.volumes if isinstance(mount, HostMount)]
@@ -85,9 +87,9 @@ def _features(run: Run, fleet: Fleet, desired: Desired) -> Iterator[str]:
         "nvcc": run.nvcc and not image,
         "reservation": run.reservation or fleet.reservation,
         "inactivity_duration": limits_of(run).inactivity is not None,
-        "groups": isinstance(run, Task | Service) and len(run.groups or ()) > 1,
-        "member addresses in commands": members_named(groups_of(run)[0].run),
-        "startup_order": run.startup_order not in (None, "any") and node_count(run) > 1,
+        "groups": len(groups) > 1,
+        "member addresses in commands": members_named(run),
+        "startup_order": run.startup_order not in (None, "any") and node_count(whole) > 1,
         "instances": run.instances,
     }
     plain = ("privileged", "docker", "python", "user", "registry_auth", "files", "repos", "utilization_policy")
@@ -109,7 +111,7 @@ def why_unsuitable(draft: PlanDraft, fleet: Fleet, run: Run, size: int) -> Obsta
     report = draft.world.engines.get(engine, Unreadable(f"{engine} has not been read"))
     if isinstance(report, Unreadable):
         return Obstacle("backend-unreadable", report.message, stuck=report.cause == "credentials")
-    if lacking := [name for name in _features(group.run, fleet, draft.desired) if name not in report.features]:
+    if lacking := [name for name in _features(run, fleet, draft.desired) if name not in report.features]:
         named = ", ".join(_IN_WORDS.get(name, name) for name in lacking)
         return Obstacle("engine-unsupported", f"{engine} here cannot do: {named}", stuck=True)
     suited = sum(_holds(node, shape_of(group.resources), fleet) for node in report.nodes)

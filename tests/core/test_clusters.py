@@ -1,0 +1,153 @@
+"""A run on several nodes gets all its machines, whole and in one zone, or none."""
+
+import pytest
+
+from reconciler.core.model.outcomes import Refused
+from tests.core.helpers import (
+    AWS,
+    GCP,
+    Scene,
+    acts,
+    converged,
+    fleet,
+    gpu,
+    hosts,
+    launches,
+    requests,
+    seats,
+    settings,
+    task,
+    waits,
+)
+
+CLUSTER = fleet(nodes="0..4", placement="cluster")
+LAB = hosts("a", "b", placement="cluster", blocks=4)
+
+
+def test_every_rank_is_launched_into_one_zone_and_placement_group():
+    made = Scene(CLUSTER, task(nodes=4)).plan()
+    assert [(one.zone, one.cluster) for one in requests(made, "launch")] == [("us-east-1a", "pool")] * 4
+    assert [(one.rank, one.instance) for one in made.placements] == [(rank, f"pool-{rank}") for rank in range(4)]
+
+
+def test_each_rank_is_told_of_the_others():
+    spec = requests(Scene(LAB, task(nodes=2)).plan(), "start")[1]
+    assert {name: text for name, (text,) in spec.env.items() if not name.endswith("_ID")} == {
+        "DSTACK_RUN_NAME": "fit",
+        "DSTACK_NODE_RANK": "1",
+        "DSTACK_NODES_NUM": "2",
+        "DSTACK_MASTER_NODE_IP": "10.1.0.1",
+        "DSTACK_NODES_IPS": "10.1.0.1\n10.1.0.2",
+        "DSTACK_GPUS_PER_NODE": "8",
+        "DSTACK_GPUS_NUM": "16",
+    }
+    assert (spec.hostfile, spec.address) == ("10.1.0.1 slots=8\n10.1.0.2 slots=8\n", "10.1.0.2")
+    assert (spec.label.blocks, spec.label.ranks, spec.share.whole) == (4, 2, True)
+
+
+def test_no_rank_starts_until_every_machine_is_ready():
+    scene = Scene(CLUSTER, task(nodes=2))
+    scene.shells["pool-1"] = {"booting": True}
+    assert waits(scene.converge())["run/fit"] == ("provisioning", "pool-1 is not ready yet", False)
+    assert scene.starts() == []
+    scene.shells.clear()
+    assert len(requests(scene.plan(), "start")) == 2
+
+
+def test_when_the_last_launch_fails_the_rest_are_released_and_another_zone_is_tried():
+    scene = Scene(CLUSTER, task(nodes=4))
+    scene.step()
+    scene.answer = lambda one: Refused("stock-out", "none") if one.target == "instance/pool-3" else None
+    scene.step()
+    scene.answer = lambda action: None
+    made = scene.step()
+    reason = "the rest of its cluster could not be had"
+    assert acts(made) == [("terminate", f"instance/pool-{number}", reason) for number in range(3)]
+    assert made.cost.before == 0.3
+    scene.converge()
+    assert [scene.instance(name).zone for name in scene.names()] == ["us-east-1b"] * 4
+    assert (scene.starts(), scene.records.runs["fit"].attempts) == (["fit"] * 4, 1)
+
+
+def test_one_busy_block_holds_back_the_whole_run():
+    scene = Scene(LAB, task("aside"), task(nodes=2))
+    assert seats(scene.step()) == [("aside", "lab-0")]
+    made = scene.plan()
+    assert waits(made) == {
+        "run/fit": ("fleet-full", "fleet lab: lab-0: it has 3 of 4 blocks free and the job needs 4", False)
+    }
+
+
+def test_two_runs_never_each_hold_half():
+    made = Scene(CLUSTER, task("one", nodes=3), task("two", nodes=3)).plan()
+    assert (seats(made), len(launches(made))) == ([("one", f"pool-{number}") for number in range(3)], 3)
+    assert waits(made) == {"run/two": ("fleet-full", "fleet pool: it is at nodes.max (4) with no room free", False)}
+
+
+def test_a_run_that_the_budget_covers_only_in_part_launches_nothing():
+    made = Scene(settings(budget={"hourly": 0.25}), CLUSTER, task(nodes=3)).plan()
+    assert (launches(made), waits(made)["run/fit"][0]) == ([], "budget")
+
+
+@pytest.mark.parametrize(
+    ("pool", "code", "message"),
+    [
+        (fleet(), "conflict", "fleet pool: a run on several nodes needs a fleet with `placement: cluster`"),
+        (CLUSTER, "fleet-full", "fleet pool: it can have 4 machines and the run needs 5"),
+        (LAB, "fleet-full", "fleet lab: it can have 2 machines and the run needs 5"),
+    ],
+)
+def test_a_fleet_that_could_never_hold_the_run_says_so(pool, code, message):
+    assert waits(Scene(pool, task(nodes=5)).plan()) == {"run/fit": (code, message, True)}
+
+
+def test_a_fleet_that_can_launch_every_node_beats_one_with_a_single_machine():
+    fleets = fleet("lone", nodes=1, placement="cluster", resources={}), CLUSTER
+    assert seats(converged(*fleets).commit(*fleets, task(nodes=2)).plan()) == [("fit", "pool-0"), ("fit", "pool-1")]
+
+
+def test_a_cluster_grows_in_the_zone_of_the_machines_that_it_has():
+    first = task("first", availability_zones=["us-west-2b"])
+    scene = (
+        converged(CLUSTER, first).end("first").commit(CLUSTER, first, fleet("aa", placement="cluster"), task(nodes=2))
+    )
+    made = scene.plan()
+    assert (seats(made), launches(made)) == (
+        [("fit", "pool-0"), ("fit", "pool-1")],
+        [("pool-1", "m5.large", "us-west-2b")],
+    )
+
+
+def test_unlike_groups_go_to_a_zone_that_sells_them_all():
+    groups = [{"resources": gpu("L4:1"), "commands": ["head"]}, {"resources": gpu("A10G"), "commands": ["work"]}]
+    made = Scene(settings(backends=AWS | GCP), CLUSTER, task(groups=groups)).plan()
+    assert launches(made) == [("pool-0", "g6.xlarge", "us-east-1a"), ("pool-1", "g5.xlarge", "us-east-1a")]
+
+
+def test_a_command_can_name_another_groups_node():
+    groups = [{"commands": ["head"]}, {"commands": ["join ${{ groups[0].nodes[0].IP_ADDRESS }}"]}]
+    assert [spec.argv[-1] for spec in requests(Scene(LAB, task(groups=groups)).plan(), "start")] == [
+        "head",
+        "join 10.1.0.1",
+    ]
+
+
+@pytest.mark.parametrize(("order", "ranks"), [("master-first", [0, 1]), ("workers-first", [1, 0])])
+def test_ranks_start_in_the_order_asked_for(order, ranks):
+    scene = Scene(LAB, task(nodes=2, startup_order=order))
+    assert [[spec.label.rank for spec in requests(scene.step(), "start")] for _ in ranks] == [[rank] for rank in ranks]
+
+
+def test_one_failed_rank_stops_the_others_and_takes_the_blame():
+    scene = converged(LAB, task(nodes=2)).end("fit", 7, rank=1)
+    assert acts(scene.step(), "stop") == [("stop", "run/fit", "another rank ended early (on lab-0)")]
+    scene.converge()
+    record = scene.records.runs["fit"]
+    assert (record.phase, record.exit_code, record.reason) == ("failed", 7, "rank 1 exited with code 7")
+
+
+@pytest.mark.parametrize(("criteria", "phase"), [("all-done", "active"), ("master-done", "done")])
+def test_the_master_ends_the_run_only_if_it_decides(criteria, phase):
+    scene = converged(LAB, task(nodes=2, stop_criteria=criteria))
+    scene.end("fit", rank=0).converge()
+    assert (scene.records.runs["fit"].phase, len(scene.live())) == (phase, phase == "active")

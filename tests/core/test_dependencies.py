@@ -1,0 +1,53 @@
+"""`depends_on` holds a run until those tasks are done and those services ready."""
+
+from tests.core.helpers import HOUR, Scene, converged, fleet, gpu, hosts, launches, seats, service, task, waits
+
+LAB = hosts("a", blocks=4)
+
+
+def test_nothing_is_launched_for_a_run_until_its_dependency_is_done():
+    scene = Scene(fleet(), task("prepare"), task(depends_on=["prepare"]))
+    made = scene.step()
+    assert (len(launches(made)), waits(made)) == (
+        1,
+        {"run/fit": ("dependency", "it waits for prepare to be done", False)},
+    )
+    scene.converge()
+    assert seats(scene.end("prepare").plan()) == [("fit", "pool-0")]
+
+
+def test_a_service_counts_once_all_its_replicas_are_ready():
+    scene = converged(hosts("a", "b", "c"), service(replicas=2), task(depends_on=["web"]))
+    made = scene.report("web", replica=0, ready=True).plan()
+    assert waits(made) == {"run/fit": ("dependency", "it waits for web to be ready", False)}
+    assert seats(scene.report("web", ready=True).plan()) == [("fit", "lab-2")]
+
+
+def test_a_failed_dependency_holds_the_whole_chain_until_it_is_mended():
+    chain = task(depends_on=["prepare"]), task("ship", depends_on=["fit"])
+    scene = converged(LAB, task("prepare"), *chain)
+    assert waits(scene.end("prepare", 1).converge()) == {
+        "run/fit": ("dependency-failed", "it depends on prepare, which is failed", True),
+        "run/ship": ("dependency", "it waits for fit to be done", True),
+    }
+    scene.commit(LAB, task("prepare", commands=["mended"]), *chain).converge()
+    scene.end("prepare").converge()
+    assert scene.starts() == ["prepare", "prepare", "fit"]
+
+
+def test_a_run_is_as_stuck_as_what_it_depends_on():
+    made = Scene(LAB, task("prepare", resources=gpu(64)), task(depends_on=["prepare"])).plan()
+    assert waits(made)["run/fit"] == ("dependency", "it waits for prepare to be done", True)
+
+
+def test_editing_a_dependency_does_not_rerun_or_stop_what_depended_on_it():
+    scene = converged(LAB, task("prepare"), task(depends_on=["prepare"]))
+    scene.end("prepare").converge()
+    scene.commit(LAB, task("prepare", commands=["other"]), task(depends_on=["prepare"])).converge()
+    assert (scene.starts(), len(scene.live("fit"))) == (["prepare", "fit", "prepare"], 1)
+
+
+def test_a_scheduled_dependency_counts_once_a_firing_has_succeeded():
+    scene = converged(LAB, task("prepare", schedule={"cron": "0 * * * *"}), task(depends_on=["prepare"]))
+    scene.after(HOUR).converge()
+    assert seats(scene.end("prepare").plan()) == [("fit", "lab-0")]

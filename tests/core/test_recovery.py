@@ -1,0 +1,37 @@
+"""With the state lost, machines and results are read back from the marks that they bear."""
+
+from reconciler.core.model.plans import Notice
+from reconciler.core.model.records import Deployment, Records
+from reconciler.core.orders import destroy
+from tests.core.helpers import acts, converged, fleet, gpu, hosts, task, volume, waits
+
+
+def lose_state(scene):
+    scene.records, scene.calls = Records(Deployment("acme", "another epoch")), []
+    return scene.after(60)
+
+
+def test_machines_disks_and_running_jobs_are_taken_back_and_nothing_is_made_again():
+    scene = lose_state(converged(fleet(nodes=2, resources=gpu("T4")), volume(), task(volumes=["data:/data"])))
+    scene.converge()
+    assert {action.kind for action in scene.calls} <= {"set-limits", "clean-up"}
+    assert (scene.names(), list(scene.records.volumes)) == (["pool-0", "pool-1"], ["data"])
+    scene.end("fit").converge()
+    assert scene.records.runs["fit"].phase == "done"
+
+
+def test_a_task_with_no_evidence_either_way_is_unknown():
+    scene = converged(hosts("a"), task())
+    scene.end("fit").converge()
+    made = lose_state(scene).commit(hosts("a"), task(), task("other")).converge()
+    message = "the state was lost, and nothing shows whether it ran; `reconciler rerun other` runs it"
+    assert waits(made) == {"run/other": ("unknown", message, True)}
+    assert (scene.records.runs["fit"].phase, scene.starts()) == ("done", [])
+
+
+def test_a_machine_that_no_fleet_claims_is_reported_and_ended_only_on_request():
+    scene = lose_state(converged(fleet("stray", nodes=1))).commit(fleet())
+    message = "it costs $0.02 an hour and no fleet claims it; `reconciler destroy instance/stray-0` ends it"
+    assert scene.converge().notices == (Notice("instance/stray-0", "orphan", message),)
+    scene.records = destroy(scene.desired, scene.records, "stray-0", scene.now)
+    assert [kind for kind, *_ in acts(scene.plan())] == ["terminate"]

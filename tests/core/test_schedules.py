@@ -1,0 +1,74 @@
+"""A scheduled run starts at its firings, and one at a time."""
+
+import pytest
+
+from reconciler.core.orders import rerun
+from tests.core.helpers import DAY, HOUR, acts, converged, hosts, service, task, waits
+
+LAB = hosts("a")
+HOURLY = {"schedule": {"cron": "0 * * * *"}}
+
+
+def next_firing(scene, name="fit"):
+    code, message, stuck = waits(scene.converge())[f"run/{name}"]
+    assert (code, stuck) == ("scheduled", False)
+    return message.removeprefix("its next firing is at 2027-01-").removesuffix(":00 UTC")
+
+
+def fired_once():
+    scene = converged(LAB, task(**HOURLY))
+    scene.after(HOUR).converge()
+    scene.end("fit").converge()
+    return scene
+
+
+def test_it_waits_for_the_earliest_firing():
+    scene = converged(LAB, task(schedule={"cron": ["0 12 * * *", "30 8 * * *"]}))
+    assert next_firing(scene.after(1799)) == "15 08:30"
+    assert acts(scene.after(1).plan()) == [("start", "run/fit", "its schedule fired (on lab-0)")]
+
+
+def test_weekday_zero_is_sunday():
+    assert next_firing(converged(LAB, task(schedule={"cron": "0 0 * * 0"}))) == "17 00:00"
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_firings_during_a_run_are_skipped_however_it_ends(exit_code):
+    scene = converged(LAB, task(**HOURLY))
+    scene.after(HOUR).converge()
+    scene.after(2.5 * HOUR).converge()
+    assert (next_firing(scene.end("fit", exit_code)), scene.starts()) == ("15 12:00", ["fit"])
+
+
+def test_missed_firings_make_one():
+    scene = fired_once()
+    scene.after(DAY).converge()
+    assert (next_firing(scene.end("fit")), scene.starts()) == ("16 10:00", ["fit", "fit"])
+
+
+def test_a_new_schedule_or_command_waits_for_the_next_firing():
+    assert next_firing(fired_once().commit(LAB, task(schedule={"cron": "15 * * * *"}))) == "15 09:15"
+    assert next_firing(fired_once().commit(LAB, task(commands=["other"], **HOURLY))) == "15 10:00"
+
+
+def test_an_edited_service_waits_for_its_firing_too():
+    scene = converged(LAB, service(**HOURLY)).commit(LAB, service(commands=["other"], **HOURLY))
+    assert next_firing(scene, "web") == "15 09:00"
+
+
+def test_a_rerun_does_not_wait():
+    scene = fired_once()
+    scene.records = rerun(scene.desired, scene.records, "fit", scene.now)
+    assert acts(scene.plan()) == [("start", "run/fit", "a rerun was asked for (on lab-0)")]
+
+
+def test_dropping_the_schedule_runs_only_a_task_that_never_has():
+    scene = fired_once().commit(LAB, task())
+    assert (scene.step().actions, scene.records.runs["fit"].phase) == ((), "done")
+    assert len(acts(converged(LAB, task(**HOURLY)).commit(LAB, task()).plan(), "start")) == 1
+
+
+def test_a_schedule_that_is_removed_and_restored_fires_again():
+    scene = fired_once()
+    scene.commit(LAB).converge()
+    assert next_firing(scene.after(HOUR).commit(LAB, task(**HOURLY))) == "15 11:00"
