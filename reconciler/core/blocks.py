@@ -1,6 +1,7 @@
 """Splits a machine into equal blocks, and finds how many a job needs."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from math import ceil
 
 from reconciler.core.matching import fits
@@ -59,6 +60,7 @@ def blocks_to_cover(hardware: Hardware, total: int, shape: Shape) -> int:
     return min(total, max([ceil(wanted / each) for wanted, each in minimums if wanted and each], default=1))
 
 
+@lru_cache(maxsize=4096)
 def needed_blocks(hardware: Hardware, total: int, shape: Shape, whole: bool = False) -> int | None:
     """The smallest share that matches, or None. A larger share can only overshoot a maximum by more."""
     if whole or total == 1:

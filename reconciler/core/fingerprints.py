@@ -8,11 +8,12 @@ import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
+from reconciler.core.memo import once_per_commit
 from reconciler.redaction import redact_urls
 from reconciler.spec.base import NEVER, Model
-from reconciler.spec.desired import JobFile
+from reconciler.spec.desired import Desired, JobFile
 from reconciler.spec.profiles import Retry
 from reconciler.spec.runs import Run
 
@@ -57,8 +58,11 @@ def canonical(value: object, leave_out: frozenset[str] = _SECRET) -> Any:
     """Plain data, with every default left out."""
     if isinstance(value, Model):
         defaults = _defaults(type(value))
-        written = ((name, field) for name, field in vars(value).items() if field != defaults[name])
-        fields = {name: _canonical_field(name, field, leave_out) for name, field in written if name not in leave_out}
+        fields = {
+            name: _canonical_field(name, field, leave_out)
+            for name, field in vars(value).items()
+            if field is not defaults[name] and field != defaults[name] and name not in leave_out
+        }
         return {name: field for name, field in fields.items() if field != {}}
     if isinstance(value, tuple):
         return [canonical(item, leave_out) for item in value]
@@ -106,3 +110,14 @@ def fingerprint(run: Run, files: Iterable[JobFile] = ()) -> str:
     fields = canonical(run, _SECRET | _NOT_EXECUTED)
     executed = {name: value for name, value in fields.items() if name in EXECUTED}
     return f"{VERSION}-{digest(executed | {'type': run.type, 'files': _contents(files)})}"
+
+
+class Digests(NamedTuple):
+    fingerprint: str
+    fields: dict[str, str]
+
+
+@once_per_commit
+def digests_of(desired: Desired, name: str) -> Digests:
+    run, files = desired.runs[name], desired.files.get(f"run/{name}", ())
+    return Digests(fingerprint(run, files), field_digests(run, files))

@@ -1,6 +1,7 @@
 """What a GPU model's name implies."""
 
 import re
+from functools import cache
 
 _COMPUTE_CAPABILITIES = {
     (6, 0): "p100",
@@ -22,11 +23,13 @@ _OTHER_VENDORS = {
 }
 
 
+@cache
 def compute_capability(name: str | None) -> tuple[int, int] | None:
     lowered = (name or "").lower()
     return next((level for level, names in _COMPUTE_CAPABILITIES.items() if re.fullmatch(names, lowered)), None)
 
 
+@cache
 def vendor_of(name: str) -> str | None:
     if compute_capability(name):
         return "nvidia"

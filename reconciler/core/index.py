@@ -104,6 +104,13 @@ class OfferIndex:
     def where(self, suits: Callable[[Hardware], object]) -> int:
         return union(mask for hardware, mask in self.by_hardware.items() if suits(hardware))
 
+    def may_hold(self, share: Shape) -> Iterator[Hardware]:
+        """Leaves out only hardware of which no part could have this shape."""
+        cpus, gpus = Range(share.cpus.min), Range(share.gpu_count.min)
+        at_least = share._replace(cpus=cpus, memory=Range(), gpu_count=gpus, gpu_total_memory=None)
+        enough = reduce(and_, (mask for _, mask in self._shape_filters(at_least)))
+        return (hardware for hardware, mask in self.by_hardware.items() if mask & enough)
+
     def filters(self, requirement: Requirement) -> Iterator[tuple[str, int]]:
         """Each filter that the requirement sets, and the offers that pass it."""
         if requirement.backends is not None:

@@ -1,5 +1,7 @@
 """Whether a wait can end by itself."""
 
+from collections import defaultdict
+
 from reconciler.core.draft import PlanDraft
 from reconciler.core.fleets.kinds import fleet_named, nodes_of
 from reconciler.core.fleets.release import idle_duration
@@ -13,10 +15,21 @@ def with_prospects(draft: PlanDraft) -> tuple[Waiting, ...]:
     waiting = dict(draft.waiting)
     if any(one.code in _NEED_SOMETHING_TO_END for one in waiting.values()) and not _anything_will_end(draft):
         waiting |= {key: one._replace(stuck=True) for key, one in waiting.items() if one.code in _NEED_SOMETHING_TO_END}
-    # A run is as stuck as the run it depends on.
-    while newly := [key for key, one in waiting.items() if _depends_on_stuck(draft, one, waiting)]:
-        waiting |= {key: waiting[key]._replace(stuck=True) for key in newly}
+    _pass_on_stuck(draft, waiting)
     return tuple(sorted(waiting.values()))
+
+
+def _pass_on_stuck(draft: PlanDraft, waiting: dict[str, Waiting]) -> None:
+    """A run is as stuck as the run it depends on."""
+    to_check = [key for key, one in waiting.items() if one.code == "dependency"]
+    dependants: defaultdict[str, list[str]] = defaultdict(list)
+    for key in to_check:
+        for name in draft.desired.runs[key.removeprefix("run/")].depends_on:
+            dependants[f"run/{name}"].append(key)
+    while to_check:
+        if _depends_on_stuck(draft, waiting[key := to_check.pop()], waiting):
+            waiting[key] = waiting[key]._replace(stuck=True)
+            to_check += dependants[key]
 
 
 def _depends_on_stuck(draft: PlanDraft, one: Waiting, waiting: dict[str, Waiting]) -> bool:

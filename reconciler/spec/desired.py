@@ -53,3 +53,5 @@ class Desired:
     unsupported: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     files: Mapping[str, tuple[JobFile, ...]] = field(default_factory=dict)
     commit: str = ""
+    # What has been worked out from the rest. A copy made with `replace` starts with none of it.
+    derived: dict[object, object] = field(default_factory=dict, init=False, compare=False, repr=False)

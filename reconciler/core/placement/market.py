@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from reconciler.core.blocks import needed_blocks, total_blocks
-from reconciler.core.clouds import cloud_settings, quota_family, reservation_backend, zone_is_in
+from reconciler.core.clouds import cloud_settings, missing_driver, quota_family, reservation_backend, zone_is_in
 from reconciler.core.combination import Conflict, combine, with_arch, with_gpu_floor, with_vendor, without_amounts
 from reconciler.core.draft import PlanDraft
 from reconciler.core.index import OfferIndex, union
@@ -50,8 +50,10 @@ class Market:
         self.index = index
         self._draft = draft
         self._world = draft.world
+        self._clouds = cloud_settings(draft.desired.settings)
         self._terms: dict[tuple[str, Need | None], Terms | Conflict] = {}
         self._splitting: dict[tuple[Blocks, Shape | None], int] = {}
+        self._sizes: dict[tuple[Blocks, Shape | None], dict[Hardware, int]] = {}
         self._refusals: defaultdict[str, list[Refusal]] = defaultdict(list)
         for refusal in draft.deployment.refusals:
             if refusal.until > draft.now and refusal.kind != "throttled":
@@ -89,8 +91,19 @@ class Market:
         if blocks == 1:
             return self.index.everything
         if (blocks, share) not in self._splitting:
-            self._splitting[blocks, share] = self.index.where(lambda hardware: splits(hardware, blocks, share))
+            self._splitting[blocks, share] = union(self.index.by_hardware[one] for one in self.sizes(blocks, share))
         return self._splitting[blocks, share]
+
+    def sizes(self, blocks: Blocks, share: Shape | None) -> dict[Hardware, int]:
+        """The blocks that the job would take, on each hardware that divides to suit it. With no share, all."""
+        if (blocks, share) not in self._sizes:
+            self._sizes[blocks, share] = {
+                hardware: size
+                for hardware in (self.index.may_hold(share) if share else self.index.by_hardware)
+                if (total := total_blocks(hardware, blocks))
+                and (size := needed_blocks(hardware, total, share) if share else total)
+            }
+        return self._sizes[blocks, share]
 
     def terms(self, pool: Pool, need: Need | None) -> Terms | Conflict:
         """With no need, the terms on which the fleet fills itself."""
@@ -157,7 +170,7 @@ class Market:
         reservation, allowed = (requirement.reservation, requirement.zones) if requirement else (None, None)
         zones: list[str | None] = list(offer.zones)
         if isinstance(stock, RegionStock) and not reservation:
-            if (quota_family(offer), offer.spot) in stock.no_quota:
+            if (quota_family(offer), offer.spot) in stock.no_quota or self._missing_driver(offer):
                 return []
             sold = offer.zones if stock.zones_by_type is None else stock.zones_by_type.get(offer.instance_type, ())
             zones = [zone for zone in sorted(sold) if zone in stock.zones]
@@ -165,6 +178,10 @@ class Market:
             named = [zone.lower() for zone in allowed or () if zone_is_in(zone.lower(), offer.region)]
             zones = [*named] or [None]
         return [zone for zone in zones if listed(zone, allowed) and not self._refusal(offer, zone, fleet, reservation)]
+
+    def _missing_driver(self, offer: Offer) -> str | None:
+        cloud = self._clouds.get(offer.backend)
+        return cloud and missing_driver(offer, cloud)
 
     def _refusal(self, offer: Offer, zone: str | None, fleet: str | None, reservation: str | None) -> Refusal | None:
         for refusal in self._refusals.get(offer.backend, ()):
@@ -197,11 +214,21 @@ class Market:
         return min(obstacles, key=lambda one: one.stuck) if obstacles else self._why_no_offer(terms, allowed, places)
 
     def _obstacles(self, pool: Pool, mask: int, reservation: str | None) -> Iterator[Obstacle]:
-        for offer in islice(self.index.cheapest_first(mask & self.readable), _OFFERS_EXAMINED):
-            yield self._why_unavailable(pool, offer, reservation)
+        readable = mask & self.readable
+        refused = readable & union(self._touched_by(one) for group in self._refusals.values() for one in group)
+        # However many cheaper offers are out for good, one that is only out for now is among those examined.
+        for offers in (readable, refused):
+            for offer in islice(self.index.cheapest_first(offers), _OFFERS_EXAMINED):
+                yield self._why_unavailable(pool, offer, reservation)
         unread = map(self._why_unreadable, self.index.cheapest_first(mask & ~self.readable))
         if problem := next(filter(None, unread), None):
             yield Obstacle("backend-unreadable", problem.message, stuck=problem.cause == "credentials")
+
+    def _touched_by(self, refusal: Refusal) -> int:
+        index = self.index
+        mask = index.by_backend.get(refusal.backend, 0)
+        mask &= index.by_region.get(refusal.region, 0) if refusal.region else mask
+        return mask & index.by_type.get(refusal.instance_type.lower(), 0) if refusal.instance_type else mask
 
     def _why_no_offer(self, terms: Terms, allowed: int, places: Places) -> Obstacle:
         message = "no offer matches" if places is None else f"no offer in {_names(places)} matches"
@@ -221,6 +248,8 @@ class Market:
         what = f"{offer.instance_type} in {offer.backend} {offer.region}"
         stock = self._world.stock.get((offer.backend, offer.region))
         family = quota_family(offer)
+        if problem := self._missing_driver(offer) or (isinstance(stock, RegionStock) and stock.message):
+            return Obstacle("no-offers", f"{what} cannot be launched: {problem}", stuck=True)
         if isinstance(stock, RegionStock) and (family, offer.spot) in stock.no_quota and not reservation:
             kind = "spot" if offer.spot else "on-demand"
             return Obstacle("quota", f"the {kind} {family} quota is 0, which rules out {what}", stuck=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from math import inf
 
-from reconciler.core.blocks import needed_blocks, total_blocks
+from reconciler.core.blocks import total_blocks
 from reconciler.core.index import union
 from reconciler.core.matching import disk_for
 from reconciler.core.model.machines import Offer
@@ -94,11 +94,12 @@ def _bins(floor: Floor, pool: Pool, terms: list[Terms]) -> tuple[list[Offer], li
     """One bin for each hardware and each set of jobs that some offer of it suits: the cheapest such offer."""
     market, offers, bins = floor.market, [], []
     wanted = union(one.mask for one in terms) & market.available
+    size_tables = [market.sizes(one.blocks, one.share) for one in terms]
     for hardware, of_hardware in market.index.by_hardware.items():
         if not (candidates := of_hardware & wanted):
             continue
         total = total_blocks(hardware, pool.fleet.blocks) or 1
-        sizes = [needed_blocks(hardware, total, one.share) if one.share else None for one in terms]
+        sizes = [table.get(hardware) for table in size_tables]
         parts = [candidates]
         for mask in {one.mask & candidates for one in terms}:
             parts = [half for part in parts for half in (part & mask, part & ~mask) if half]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from reconciler.core.draft import PlanDraft
-from reconciler.core.fingerprints import EXECUTED, changed_fields, field_digests, fingerprint
+from reconciler.core.fingerprints import EXECUTED, changed_fields, digests_of
 from reconciler.core.model.plans import Action
 from reconciler.core.model.records import RunRecord
 from reconciler.core.runs.attempts import await_next_firing, conclude, current_jobs, stop_stragglers
@@ -39,16 +39,16 @@ def _advance(draft: PlanDraft, name: str) -> tuple[Member, ...]:
         draft.wait(f"run/{name}", "stopping", "its old jobs are being stopped")
         return ()
 
-    files = draft.desired.files.get(f"run/{name}", ())
+    digests = digests_of(draft.desired, name)
     submitted = RunRecord(
         name,
         run.type,
-        fingerprint(run, files),
+        digests.fingerprint,
         submitted_at=draft.now,
         commit=draft.desired.commit,
         waiting_since=draft.now,
         reason="it is new",
-        fields=field_digests(run, files),
+        fields=digests.fields,
     )
     if isinstance(run, Service):
         return _advance_service(draft, run, submitted)

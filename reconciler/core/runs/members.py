@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from reconciler.core.memo import once_per_commit
 from reconciler.core.requirements import Requirement, requirement_of
+from reconciler.spec.desired import Desired
 from reconciler.spec.interpolation import Reference, parse
 from reconciler.spec.resources import Resources
 from reconciler.spec.runs import DevEnvironment, ReplicaGroup, Run, Service, Task, VolumeMount
@@ -81,3 +83,13 @@ def _with_rank(name: str, rank: int) -> str:
 def volume_names(run: Run) -> set[str]:
     ranks = range(node_count(run)) if run.volumes else ()
     return {name for rank in ranks for mount in mounts_of(run, rank) for name in mount.alternatives}
+
+
+@once_per_commit
+def runs_by_volume(desired: Desired) -> dict[str, list[Run]]:
+    """The runs that name each volume, by name."""
+    naming: dict[str, list[Run]] = {}
+    for _, run in sorted(desired.runs.items()):
+        for name in volume_names(run):
+            naming.setdefault(name, []).append(run)
+    return naming

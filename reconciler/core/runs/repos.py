@@ -1,7 +1,7 @@
 """Pins the commit of a run's remote repository before any machine is paid for. Retries keep it."""
 
 from reconciler.core.draft import PlanDraft
-from reconciler.core.fingerprints import fingerprint
+from reconciler.core.fingerprints import digests_of
 from reconciler.core.model.plans import Waiting
 from reconciler.core.model.records import Records, RunRecord
 from reconciler.core.model.reports import Unreadable
@@ -22,7 +22,7 @@ def refs_to_resolve(desired: Desired, records: Records, now: float) -> set[tuple
         if record is None or record.rerun or record.withdrawn:
             return True
         due = record.live and not _is_pinned(record) and (record.not_before or now) <= now
-        return due or record.fingerprint != fingerprint(run, desired.files.get(f"run/{run.name}", ()))
+        return due or record.fingerprint != digests_of(desired, run.name).fingerprint
 
     return {
         ref for run in desired.runs.values() if (ref := _moving_ref(run)) and may_start(run, records.runs.get(run.name))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from reconciler.core.draft import Draft, PlanDraft, free_numbers
 from reconciler.core.fingerprints import digest, fingerprint
 from reconciler.core.matching import listed
+from reconciler.core.memo import once_per_commit
 from reconciler.core.model.records import Job, RunRecord
 from reconciler.core.placement.engines import why_unsuitable
 from reconciler.core.runs.attempts import finish, next_failures
@@ -13,14 +14,20 @@ from reconciler.core.runs.job_specs import limits_of
 from reconciler.core.runs.jobs import LIMITS, count, never_ran, stop, verdict_of
 from reconciler.core.runs.members import Group, groups_of, mounts_of
 from reconciler.core.timing import RUN_BACKOFF, backoff
+from reconciler.spec.desired import Desired
 from reconciler.spec.runs import Service
 
 
 def groups_by_fingerprint(draft: Draft, service: Service) -> dict[str, Group]:
-    files = draft.desired.files.get(f"run/{service.name}", ())
+    return _groups_by_fingerprint(draft.desired, service.name)
+
+
+@once_per_commit
+def _groups_by_fingerprint(desired: Desired, name: str) -> dict[str, Group]:
+    files = desired.files.get(f"run/{name}", ())
     return {
         fingerprint(group.run, files) + (f"-{digest(group.name, 6)}" if group.name else ""): group
-        for group in groups_of(service)
+        for group in groups_of(desired.runs[name])
     }
 
 

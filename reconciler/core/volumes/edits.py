@@ -6,9 +6,10 @@ from reconciler.core.clouds import DISK_DOLLARS_PER_GB_MONTH, ENGINES, cloud_set
 from reconciler.core.draft import Draft, PlanDraft
 from reconciler.core.model.plans import Action
 from reconciler.core.model.records import VolumeRecord
+from reconciler.core.model.reports import RegionStock
 from reconciler.core.model.requests import VolumeRequest
 from reconciler.core.placement.floor import Floor
-from reconciler.core.runs.members import volume_names
+from reconciler.core.runs.members import runs_by_volume
 from reconciler.core.timing import finite, span
 from reconciler.core.volumes.mounts import holders
 from reconciler.core.volumes.zones import choose_zone
@@ -26,9 +27,9 @@ def external_id(volume: Volume) -> str | None:
 
 def users_of(draft: Draft, name: str) -> list[str]:
     """The runs that use the volume or wait to."""
-    unfinished = (run for run in draft.desired.runs.values() if run.name not in draft.runs or draft.runs[run.name].live)
+    naming = (run.name for run in runs_by_volume(draft.desired).get(name, ()))
     mounting = {job.label.run for job in draft.jobs.values() if job.live and name in dict(job.label.volumes)}
-    return sorted(mounting | {run.name for run in unfinished if name in volume_names(run)})
+    return sorted(mounting | {run for run in naming if run not in draft.runs or draft.runs[run].live})
 
 
 def rename_volumes(draft: PlanDraft) -> None:
@@ -52,13 +53,13 @@ def follow_volume_edits(draft: PlanDraft, floor: Floor) -> None:
             draft.wait(*hold)
         elif volume is None:
             _follow_removal(draft, draft.volumes[name])
-        elif record is None or (_holds_nothing(record) and _differences(volume, record)):
+        elif record is None or (holds_nothing(record) and _differences(volume, record)):
             _create(draft, floor, volume)
         elif record.phase != "deleting":
             _update(draft, volume, record)
 
 
-def _holds_nothing(record: VolumeRecord) -> bool:
+def holds_nothing(record: VolumeRecord) -> bool:
     """Forgetting it loses no disk of ours."""
     unmade = record.request.cloud_id is None and record.sent_at is None
     return (
@@ -70,9 +71,10 @@ def _holds_nothing(record: VolumeRecord) -> bool:
 
 def _follow_removal(draft: PlanDraft, record: VolumeRecord) -> None:
     target = f"volume/{record.name}"
-    if _holds_nothing(record) and record.name not in holders(draft):
+    if holds_nothing(record) and record.name not in holders(draft):
         del draft.volumes[record.name]
-        draft.actions.append(Action("remove", target, "it is no longer in git; no disk is deleted"))
+        if not draft.deployment.has_destroyed(target):
+            draft.actions.append(Action("remove", target, "it is no longer in git; no disk is deleted"))
     elif record.phase != "deleting" and not record.external:
         cost = "" if (dollars := monthly_cost(record)) is None else f", at about ${dollars:.2f} a month"
         message = f"it is no longer in git and its disk is kept{cost}; `reconciler destroy {target}` deletes it"
@@ -93,6 +95,11 @@ def _create(draft: PlanDraft, floor: Floor, volume: Volume) -> None:
         return
     external = external_id(volume)
     zone = volume.availability_zone or (choose_zone(floor, volume) if cloud and not external else None)
+    if zone is None and not external and (stock := draft.world.stock.get((volume.backend, region))) and stock.message:
+        draft.wait(
+            target, "no-zone", f"there is no zone to create it in: {stock.message}", isinstance(stock, RegionStock)
+        )
+        return
     request = VolumeRequest(
         deployment=settings.name,
         token=draft.new_token(),
@@ -107,7 +114,11 @@ def _create(draft: PlanDraft, floor: Floor, volume: Volume) -> None:
     )
     draft.volumes[volume.name] = VolumeRecord(volume.backend, request, draft.now, external=external is not None)
     draft.edit_deployment(cleaned_up=tuple(name for name in draft.deployment.cleaned_up if name != volume.name))
-    if external:
+    if external and draft.world.refreshed:
+        # Had the listing shown it, it would be on record by now.
+        problem = f"its disk {external} does not exist" + (f" in {zone or region}" if region else "")
+        draft.edit_volume(draft.volumes[volume.name], phase="failed", problem=problem)
+    elif external:
         draft.actions.append(Action("create", target, f"it stands for the existing disk {external}"))
 
 

@@ -1,17 +1,17 @@
 """Picks the zone of a new volume. It fixes where its runs can go for good, so their machines decide."""
 
-from reconciler.core.model.reports import RegionStock
+from reconciler.core.model.reports import RegionStock, ReservationReport
 from reconciler.core.placement.floor import Floor
 from reconciler.core.placement.market import Terms
 from reconciler.core.placement.needs import Place, blocks_on, need_of
-from reconciler.core.runs.members import groups_of, node_count, volume_names
+from reconciler.core.runs.members import groups_of, node_count, runs_by_volume, volume_names
 from reconciler.spec.runs import Run
 from reconciler.spec.volumes import Volume
 
 
 def choose_zone(floor: Floor, volume: Volume) -> str | None:
     draft, region = floor.draft, Place(volume.backend, volume.region or "", None)
-    runs = [run for _, run in sorted(draft.desired.runs.items()) if volume.name in volume_names(run)]
+    runs = runs_by_volume(draft.desired).get(volume.name, [])
     companions = (draft.volumes.get(name) for run in runs for name in sorted(volume_names(run)))
     zones = [one.request.zone for one in companions if one and (one.backend, one.request.region) == region[:2]]
     zones += [_zone_for(floor, run, region) for run in runs[:1]]
@@ -27,10 +27,12 @@ def _zone_for(floor: Floor, run: Run, region: Place) -> str | None:
         here = (instance.offer.backend, instance.offer.region) == region[:2]
         if here and blocks_on(instance.offer, instance.total_blocks, instance.reservation, need.requirement):
             return instance.zone
-    offers = (
-        next(floor.market.launches(pool, terms, pool.anchor or (region,)), None)
-        for pool in pools
-        if isinstance(terms := floor.market.terms(pool, need), Terms)
-    )
+    terms = [(pool, one) for pool in pools if isinstance(one := floor.market.terms(pool, need), Terms)]
+    # A reservation that is full, or yet to open, has no offer today and is still where the run will go.
+    for _, one in terms:
+        held = floor.draft.world.reservations.get((region.backend, one.machine.reservation or ""))
+        if isinstance(held, ReservationReport) and held.region == region.region:
+            return held.zone
+    offers = (next(floor.market.launches(pool, one, pool.anchor or (region,)), None) for pool, one in terms)
     cheapest = min((offer for offer in offers if offer and offer.region == region.region), default=None)
     return cheapest.zones[0] if cheapest and cheapest.zones else None

@@ -1,0 +1,69 @@
+"""What is worked out once, or from fewer candidates, equals what the plain way gives."""
+
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from property_tests.core_strategies import offers, one_of, repositories, shapes
+from reconciler.core.blocks import needed_blocks, total_blocks
+from reconciler.core.draft import PlanDraft
+from reconciler.core.fingerprints import digests_of, field_digests, fingerprint
+from reconciler.core.index import OfferIndex
+from reconciler.core.model.plans import World
+from reconciler.core.model.records import Records
+from reconciler.core.placement.market import Market, splits
+from reconciler.core.planner import plan
+from reconciler.core.prospects import with_prospects
+from reconciler.core.runs.members import runs_by_volume, volume_names
+from tests.core.helpers import OFFERS, desired_of, task, volume
+
+NOTHING = World(Records())
+EMPTY = desired_of()
+
+
+@settings(max_examples=150)
+@given(st.lists(offers(), max_size=6).map(OfferIndex), one_of("auto", 2, 3, 8), st.none() | shapes)
+def test_the_market_sizes_a_job_as_trying_every_machine_does(index, blocks, share):
+    market = Market(PlanDraft(EMPTY, NOTHING, 0), index)
+    suited = {one: total_blocks(one, blocks) for one in index.by_hardware if splits(one, blocks, share)}
+    plain = {one: needed_blocks.__wrapped__(one, total, share) if share else total for one, total in suited.items()}
+    assert market.sizes(blocks, share) == plain
+    assert market.splitting(blocks, share) == index.where(suited.__contains__)
+
+
+@settings(max_examples=15)
+@given(repositories())
+def test_a_commit_that_was_planned_before_plans_as_a_fresh_one_and_its_edits_remember_nothing(documents):
+    desired = desired_of(*documents)
+    assert plan(desired, NOTHING, OFFERS, 0) == plan(desired, NOTHING, OFFERS, 0)
+    edited = replace(desired, runs={name: run.model_copy(update={"image": "b"}) for name, run in desired.runs.items()})
+    for one in (desired, edited):
+        for name, run in one.runs.items():
+            assert digests_of(one, name) == (fingerprint(run), field_digests(run))
+
+
+@settings(max_examples=20)
+@given(st.lists(st.sets(one_of("a", "b", "c")), max_size=4))
+def test_the_runs_of_a_volume_are_those_that_name_it(mounts):
+    tasks = (task(f"run-{n}", volumes=[f"d{name}:/{name}" for name in sorted(one)]) for n, one in enumerate(mounts))
+    desired = desired_of(volume("da"), volume("db"), volume("dc"), *tasks)
+    for name in desired.volumes:
+        naming = [run for run in desired.runs.values() if name in volume_names(run)]
+        assert runs_by_volume(desired).get(name, []) == naming
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_a_run_is_stuck_exactly_when_something_it_depends_on_at_any_depth_is(data):
+    names = data.draw(st.permutations([f"run-{number}" for number in range(6)]))
+    needs = {name: data.draw(st.sets(one_of(*names[:n]), max_size=2)) if n else () for n, name in enumerate(names)}
+    stuck = data.draw(st.sets(one_of(*(name for name in names if not needs[name]))))
+    draft = PlanDraft(desired_of(*(task(name, depends_on=sorted(needs[name])) for name in names)), NOTHING, 0)
+    for name in sorted(names):
+        draft.wait(f"run/{name}", "dependency" if needs[name] else "no-offers", "", name in stuck)
+
+    def is_stuck(name):
+        return name in stuck or any(map(is_stuck, needs[name]))
+
+    assert {one.target: one.stuck for one in with_prospects(draft)} == {f"run/{n}": is_stuck(n) for n in names}
