@@ -36,7 +36,7 @@ def check_limits(scene, made):
         assert sum(label.blocks for label in labels) <= machine.total_blocks
         assert len(gpus) == len(set(gpus)) and set(gpus) <= set(machine.gpu_ids)
         assert len(ports) == len(set(ports))
-    for name, ranks in Counter(one.run for one in made.placements).items():
+    for name, ranks in Counter(one.run for one in made.placements if one.instance).items():
         assert desired.runs[name].type == "service" or ranks == node_count(desired.runs[name])
 
 

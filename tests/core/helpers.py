@@ -1,9 +1,8 @@
 """A deployment made of plain values: documents, hand-made reports, and the steps of a pass between them."""
 
 import csv
+import json
 from dataclasses import replace
-
-import yaml
 
 from reconciler.core.catalog_rows import fold_zones, offer_of
 from reconciler.core.explain import explain
@@ -81,10 +80,10 @@ def gpu(spec, **resources):
 
 def desired_of(*documents, commit="c1"):
     """Each document is in a file named after it, beside AWS settings unless there are others."""
-    files = {"settings.yml": yaml.safe_dump(settings())}
+    files = {"settings.yml": json.dumps(settings())}
     for document in documents:
         name = "settings" if document["type"] == "settings" else document["name"]
-        files[f"{name}.yml"] = yaml.safe_dump(document)
+        files[f"{name}.yml"] = json.dumps(document)
     loaded = load_files(files)
     assert loaded.desired, loaded.problems
     return replace(loaded.desired, commit=commit)

@@ -5,6 +5,7 @@ import pytest
 from reconciler.core.model.outcomes import Refused
 from tests.core.helpers import (
     AWS,
+    EIGHT_GPUS,
     GCP,
     Scene,
     acts,
@@ -151,3 +152,18 @@ def test_the_master_ends_the_run_only_if_it_decides(criteria, phase):
     scene = converged(LAB, task(nodes=2, stop_criteria=criteria))
     scene.end("fit", rank=0).converge()
     assert (scene.records.runs["fit"].phase, len(scene.live())) == (phase, phase == "active")
+
+
+def test_a_zone_that_suits_the_first_group_alone_is_passed_over():
+    groups = [{"resources": gpu("L4:1"), "commands": ["head"]}, {"resources": {"cpu": "32.."}, "commands": ["work"]}]
+    pool = CLUSTER | {"instance_types": ["g2-standard-4", "g6.xlarge", "m5.8xlarge"]}
+    made = Scene(settings(backends=AWS | GCP), pool, task(groups=groups)).plan()
+    assert launches(made) == [("pool-0", "g6.xlarge", "us-east-1a"), ("pool-1", "m5.8xlarge", "us-east-1a")]
+
+
+def test_too_few_suitable_hosts_are_counted():
+    scene = Scene(LAB, task(nodes=2, resources=gpu(8)))
+    scene.shells["lab-1"] = {"hardware": EIGHT_GPUS._replace(gpu_count=4)}
+    assert waits(scene.plan()) == {
+        "run/fit": ("no-fit", "fleet lab: 1 of its machines suit the run, which needs 2", True)
+    }

@@ -8,7 +8,7 @@ from reconciler.core.model.plans import Notice
 from reconciler.core.model.reports import Unreadable
 from reconciler.core.model.views import Explanation, FleetVerdict
 from reconciler.errors import ReconcilerError
-from tests.core.helpers import OFFERS, Scene, converged, fleet, gpu, hosts, service, task, waits
+from tests.core.helpers import OFFERS, Scene, converged, fleet, gpu, hosts, service, settings, task, waits
 
 EAST = fleet(regions=["us-east-1"])
 
@@ -158,3 +158,8 @@ def test_a_likely_slip_is_pointed_out(fields, code, message):
 @pytest.mark.parametrize("spec", ["L4:24GB..", "A10G:25GB..", "MI300X"])
 def test_what_was_plainly_meant_is_not_called_a_slip(spec):
     assert Scene(fleet(resources=gpu(spec))).plan().notices == ()
+
+
+def test_settings_that_turn_on_no_cloud_are_named_as_the_cause():
+    message = "fleet pool: the settings turn on no cloud: add one under `backends`"
+    assert waits(Scene(settings(backends={}), fleet(), task()).plan()) == {"run/fit": ("no-offers", message, True)}

@@ -158,3 +158,21 @@ def test_failing_over_may_cost_no_more_than_was_agreed(budget, limit):
     capped = guards.within_review(scene.desired, guards.review_of(scene.plan(), scene.records.deployment))
     assert capped.settings.budget.hourly == limit
     assert [plan(capped, scene.look(), repriced(factor), scene.now).cost.after for factor in (1, 1.1)] == [0.5, 0]
+
+
+def test_a_wait_for_the_agreed_cost_is_not_blamed_on_the_budget():
+    scene = Scene(fleet(), task(resources=gpu("T4")))
+    review = guards.review_of(scene.plan(), scene.records.deployment)
+    held = plan(guards.within_review(scene.desired, review), scene.look(), repriced(2), scene.now)
+    (waiting,) = guards.held_by_review(held, scene.desired, review).waiting
+    assert waiting.message == (
+        "fleet pool: $1.00 an hour on top of $0.00 would pass the budget of $0.50; "
+        "that is what the plan was agreed to cost, so plan again to go beyond it"
+    )
+    assert guards.held_by_review(held, Scene(settings(budget={"hourly": 0.5})).desired, review) == held
+
+
+def test_a_state_keeps_its_name():
+    message = "this state is that of acme, not other; put the name back, or choose another `state`"
+    assert guards.other_name(Deployment("acme"), "other") == message
+    assert guards.other_name(Deployment("acme"), "acme") is guards.other_name(Deployment(), "acme") is None
