@@ -28,7 +28,8 @@ report_jobs() {
 
 survey() {
   # A folder that cannot be read is not an empty one.
-  for folder in "$root" "$root/jobs"; do [ ! -e "$folder" ] || (cd "$folder" && : <.) || exit; done
+  for folder in "$root" "$root/jobs"; do [ ! -e "$folder" ] || true <"$folder/." || exit; done
+  say place "$boot $root"
   say_file mark "$root/mark"
   [ ! -e /run/reconciler/booting ] || say booting 1
   # Read before the jobs: a start that the machine turned away is then never seen without the reason.
@@ -44,6 +45,13 @@ open_job() {
 
 join_host() { (umask 077 && mkdir -p "$root/jobs") && put "$root/mark" "$1" || exit; }
 
+# A claim is for good, so it is not made unless the job's own small files and its reserve will fit in folder $1.
+has_room() {
+  said=$(dd if=/dev/zero of="$1/room" bs=65536 count=2 2>&1) && rm "$1/room" && return
+  printf '%s\n' "$said" | head -n 1 >&2
+  return 1
+}
+
 # Reads the job as a tar. Only its supervisor may claim it, so a start cut off anywhere has either no effect or all.
 start() {
   open_job "$1"
@@ -54,6 +62,7 @@ start() {
     trap 'rm -rf "$upload"' EXIT
     trap 'exit 1' HUP PIPE TERM
     rm -rf "$upload" && mkdir -m 700 "$upload" && tar -xmpof - -C "$upload" && [ -e "$upload/complete" ] || exit 1
+    has_room "$upload" || exit 1
     trap - EXIT
     # The supervisor closes its output once the claim is settled.
     (cd / && session detach sh "$upload/supervise.sh" "$job" "$upload" 2>&1 </dev/null) | cat >&2
@@ -119,8 +128,18 @@ collect() {
     [ -e "$job/collected" ] || put "$job/collected" 1 || exit
     # It clears up what a dead supervisor left.
     [ "$state" = ended ] || lives "$job/watcher" || start_watcher
+    [ "$state" != lost ] || await_unmount
   fi
   sweep </dev/null >/dev/null 2>&1 &
+}
+
+# Once a job is collected, its disks are detached.
+await_unmount() {
+  patience=60
+  while [ -n "$(ls "$job/mounts" 2>/dev/null)" ]; do
+    [ $((patience -= 1)) -gt 0 ] || refuse "its volumes are still being unmounted"
+    sleep 0.05
+  done
 }
 
 # Empties the folders of jobs collected over a week ago. It never crosses into a mounted disk.
@@ -133,6 +152,18 @@ sweep() {
       find "$bulk" -xdev -delete
     done
   done
+}
+
+# Where an editor finds the job: its container, or else its working folder. Needs place.sh.
+find_work() {
+  job=$root/jobs/$1
+  if find_container; then
+    say container "$container"
+  elif [ -f "$job/spec/shared/settings" ]; then
+    # shellcheck disable=SC1091
+    . "$job/spec/shared/settings"
+    locate "$job/work" && say folder "$work"
+  fi
 }
 
 # The session counts as activity for as long as this process lives.
