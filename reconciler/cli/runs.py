@@ -1,6 +1,5 @@
 """Commands about one run."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -8,8 +7,6 @@ import click
 from reconciler.cli import options
 
 if TYPE_CHECKING:
-    from reconciler.core.model.machines import SshAddress
-    from reconciler.core.model.records import Job
     from reconciler.loop.workspace import Workspace
 
 _run = click.argument("run", callback=lambda _, __, name: name.removeprefix("run/"))
@@ -70,12 +67,7 @@ def attach(workspace: "Workspace", run: str, rank: int, replica: int | None) -> 
     from reconciler.report.attaching import how_to_connect
 
     with deployed(workspace) as here:
-        document, key_file = here.applied.runs.get(run), here.place.home / "id_ed25519"
-
-        def announce(job: "Job", address: "SshAddress | None", ports: Sequence[tuple[int, int]]) -> None:
-            say("\n".join(how_to_connect(document, job, address, ports, str(key_file))))
-
-        return attach_to(here, run, rank, replica, announce)
+        return attach_to(here, run, rank, replica, lambda attachment: say("\n".join(how_to_connect(attachment))))
 
 
 COMMANDS = (explain, logs, attach)

@@ -65,7 +65,7 @@ class ShellHost:
         probe = scripts.assemble("hardware") + scripts.command("probe_hardware", self._tuning.gpu_tool_timeout)
         named = sorted(job for job in jobs if _JOB_ID.fullmatch(job))
         # The names go through the input, as there may be more than a command line holds.
-        call = f"survey {'all' if everything else 'open'} $(cat)\n"
+        call = f"read -r named\nsurvey {'all' if everything else 'open'} $named\n"
         answer = self._ask(self._library() + probe + call, " ".join(named).encode())
         if isinstance(answer, Unreadable):
             return answer
@@ -83,6 +83,8 @@ class ShellHost:
             idle_limit=float(idle_limit) if re.fullmatch(r"[0-9]+\.[0-9]+", idle_limit) else None,
             host_key=self._shell.host_key,
             jump_key=self._shell.jump_key,
+            # Containers on one machine share its boot and may have the same paths, but not the same address.
+            place=" ".join((answer.first("place") or "", *machine.addresses[:1])),
         )
 
     def join(self, mark: str) -> Outcome:
@@ -123,6 +125,11 @@ class ShellHost:
     def shell_command(self, job_id: str) -> str:
         """A script that, given a terminal on the host, opens a shell in the job and counts as activity."""
         return self._library() + scripts.command("open_shell", job_id)
+
+    def find_work(self, job_id: str) -> tuple[str | None, str | None] | Unreadable:
+        """The job's working folder on the host, or else the name of its container."""
+        answer = self._ask(self._library() + scripts.assemble("place") + scripts.command("find_work", job_id), b"")
+        return answer if isinstance(answer, Unreadable) else (answer.first("folder"), answer.first("container"))
 
     def close(self) -> None:
         self._shell.close()

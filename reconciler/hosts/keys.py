@@ -19,6 +19,11 @@ class DeploymentKey:
         self._given = environ.get(VARIABLE, "").strip()
         self.from_environment = bool(self._given)
 
+    @property
+    def file(self) -> Path:
+        """Where `ssh` finds it. A key that is given as text has to be put there."""
+        return Path(self._given).expanduser() if self._given and "PRIVATE KEY" not in self._given else self._file
+
     def private(self) -> str | None:
         """The key's text, or None if there is none yet."""
         if self._given:

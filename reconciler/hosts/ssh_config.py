@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -97,6 +98,20 @@ def _route(address: SshAddress, before: str | None = None, remembered: bool = Tr
         jump=jump,
         proxy_command=expand(command) if command else None,
     )
+
+
+def config_for(alias: str, route: Route, deployment_key: str) -> Iterator[str]:
+    """Lines for `~/.ssh/config` with which `ssh ALIAS` goes the same way. `deployment_key` is that key's file."""
+    defaults = tuple(map(os.path.expanduser, DEFAULT_IDENTITIES))
+    named = () if route.identity_files == defaults else route.identity_files
+    keys = (deployment_key,) if route.address.deployment_key else named
+    yield from (f"Host {alias}", f"  HostName {route.hostname}", f"  Port {route.port}", f'  User "{route.user}"')
+    yield from (f'  IdentityFile "{os.path.abspath(key).replace("%", "%%")}"' for key in keys)
+    if route.proxy_command:
+        yield f"  ProxyCommand {route.proxy_command.replace('%', '%%')}"
+    if route.jump:
+        yield f"  ProxyJump {alias}-jump"
+        yield from config_for(f"{alias}-jump", route.jump, deployment_key)
 
 
 def _hop(text: str) -> SshAddress:

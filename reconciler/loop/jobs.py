@@ -1,20 +1,28 @@
 """Reaches one job of a run, for its output or for a shell in it."""
 
+import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from reconciler.core.model.machines import SshAddress
 from reconciler.core.model.records import Instance, Job
 from reconciler.core.model.reports import Unreadable
+from reconciler.core.model.views import Attachment, Editor
 from reconciler.core.observing.queries import is_worth_asking, logins
 from reconciler.core.runs.lookup import pick_job, ports_of
 from reconciler.errors import ReconcilerError
+from reconciler.hosts.keys import DeploymentKey
 from reconciler.hosts.protocol import LogChunk
 from reconciler.loop.connections import Connections
 from reconciler.loop.execute import log_name
 from reconciler.loop.observe import elsewhere
 from reconciler.loop.reading import Deployed, deployed
 from reconciler.loop.workspace import Workspace
+from reconciler.spec.runs import DevEnvironment
+
+if TYPE_CHECKING:
+    from reconciler.hosts.host import ShellHost
 
 _POLL = 0.3
 _SLOW_POLL = 2.0
@@ -91,13 +99,7 @@ def _stream(job: Job, part: int, here: Deployed, follow: bool) -> Iterator[bytes
         edge.hang_up()
 
 
-def attach_to(
-    here: Deployed,
-    run: str,
-    rank: int,
-    replica: int | None,
-    announce: Callable[[Job, SshAddress | None, Sequence[tuple[int, int]]], None],
-) -> int:
+def attach_to(here: Deployed, run: str, rank: int, replica: int | None, announce: Callable[[Attachment], None]) -> int:
     """Opens a shell in the job and forwards its ports, until that shell ends. Returns its status."""
     from reconciler.hosts.attach import attach
 
@@ -116,8 +118,27 @@ def attach_to(
     instance, address = machine
     shell = edge.shell(address)
     try:
-        script = edge.host_over(shell, is_local=address is None).shell_command(job.id)
+        host = edge.host_over(shell, is_local=address is None)
+        editor = _editor(here, job, host, address)
         ports, remote = ports_of(desired, job, instance)
-        return attach(shell, script, ports, lambda forwarded: announce(job, address, forwarded), remote)
+
+        def forwarded(pairs: list[tuple[int, int]]) -> None:
+            announce(Attachment(run, job.where, tuple(pairs), editor))
+
+        return attach(shell, host.shell_command(job.id), ports, forwarded, remote)
     finally:
         shell.close()
+
+
+def _editor(here: Deployed, job: Job, host: "ShellHost", address: SshAddress | None) -> Editor | None:
+    from reconciler.hosts.ssh_config import config_for, find_route
+
+    run = here.applied.runs.get(job.label.run)
+    if not isinstance(run, DevEnvironment) or run.ide is None:
+        return None
+    found = host.find_work(job.id)
+    if isinstance(found, Unreadable):
+        raise ReconcilerError(f"{run.name} cannot be reached: {found.message}")
+    alias, key_file = f"reconciler-{run.name}", DeploymentKey(here.place.home, os.environ).file
+    config = tuple(config_for(alias, find_route(address), str(key_file))) if address else ()
+    return Editor(run.ide, alias, config, *found)

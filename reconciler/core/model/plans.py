@@ -44,6 +44,11 @@ class World:
     def answered(self, instance_id: str) -> bool:
         return self.hosts.get(instance_id, False) is None
 
+    def is_barred(self, instance_id: str) -> bool:
+        """Its host key or our login was refused, which no wait will mend."""
+        problem = self.hosts.get(instance_id)
+        return problem is not None and problem.cause != "unreachable"
+
 
 Kind = Literal[
     # Fleets, runs and volumes, in the records only:

@@ -62,6 +62,7 @@ class HostReport:
     host_key: str | None = None
     jump_key: str | None = None
     gpu_error: str | None = None  # a GPU tool is there and failed, so the GPUs are unknown
+    place: str | None = None  # the same in two reports only if they are of one machine and one job folder
 
 
 @dataclass(frozen=True, slots=True)

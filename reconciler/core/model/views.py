@@ -1,4 +1,4 @@
-"""What `status`, `explain`, `history` and `report` show."""
+"""What `status`, `explain`, `history`, `report` and `attach` show."""
 
 from dataclasses import dataclass
 
@@ -58,6 +58,25 @@ class RunView:
     jobs: tuple[JobView, ...] = ()  # of the latest attempt
     endpoints: tuple[Endpoint, ...] = ()
     spend: float = 0.0  # dollars so far
+
+
+@dataclass(frozen=True, slots=True)
+class Editor:
+    """How a dev environment's editor reaches it."""
+
+    ide: str
+    alias: str  # the host's name in `ssh_config`
+    ssh_config: tuple[str, ...]  # empty: it runs on this machine
+    folder: str | None = None  # of a process
+    container: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    run: str
+    where: str
+    ports: tuple[tuple[int, int], ...]  # here, and on the host
+    editor: Editor | None = None
 
 
 @dataclass(frozen=True, slots=True)

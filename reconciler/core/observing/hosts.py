@@ -20,6 +20,7 @@ def absorb_hosts(draft: Draft, reports: Mapping[str, HostReport | Unreadable]) -
     """Returns, for each instance asked, why it gave no answer."""
     listed = listed_hosts(draft.desired)
     reports = _follow_respellings(draft, reports, listed)
+    owners = _owners(draft, reports)
     for key, report in sorted(reports.items()):
         instance = draft.instances[key]
         if isinstance(report, Unreadable):
@@ -28,6 +29,8 @@ def absorb_hosts(draft: Draft, reports: Mapping[str, HostReport | Unreadable]) -
             draft.edit_instance(instance, problem=report.message, unreachable_since=since)
         elif instance.is_cloud:
             _see_cloud_machine(draft, instance, report)
+        elif (owner := owners[key]).id != key:
+            draft.edit_instance(instance, problem=f"it is the same machine as {owner.name}", unreachable_since=None)
         else:
             _see_own_host(draft, instance, report, listed.get(key_of(instance) or ""))
     return {key: report if isinstance(report, Unreadable) else None for key, report in reports.items()}
@@ -53,11 +56,19 @@ def _follow_respellings(
     return followed
 
 
+def _owners(draft: Draft, reports: Mapping[str, HostReport | Unreadable]) -> dict[str, Instance]:
+    """The instance that each answer is about. A machine under two names is the one that marked it, else the first."""
+    owners = {}
+    first_at: dict[str, Instance] = {}
+    for instance in draft.machines():
+        if isinstance(report := reports.get(instance.id), HostReport):
+            marker = draft.instances.get(report.mark or "")
+            first = first_at.setdefault(report.place or instance.id, instance)
+            owners[instance.id] = marker if marker and marker.in_service else first
+    return owners
+
+
 def _see_own_host(draft: Draft, instance: Instance, report: HostReport, listed: ListedHost | None) -> None:
-    twin = draft.instances.get(report.mark or "")
-    if twin and twin.id != instance.id and twin.in_service:
-        draft.edit_instance(instance, problem=f"it is the same machine as {twin.name}", unreachable_since=None)
-        return
     draft.found_marks |= report.mark not in (None, instance.id)
     draft.found_clean_host |= report.mark is None and instance.address is not None
     internal_ip, problem = _internal_ip(instance, report, listed)

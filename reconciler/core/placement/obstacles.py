@@ -28,7 +28,8 @@ def why_not_machine(floor: Floor, instance: Instance, tenant: Tenant) -> Obstacl
     if not within(room.place, tenant.places):
         return Obstacle("no-fit", "it is not in the zone of the run's volumes", stuck=True)
     if shut := floor.why_shut(instance):
-        return Obstacle("fleet-full" if instance.unreachable_since is None else "unreachable", shut)
+        code = "fleet-full" if instance.unreachable_since is None else "unreachable"
+        return Obstacle(code, shut, stuck=floor.draft.world.is_barred(instance.id) and not instance.is_cloud)
     if room.free < blocks:
         return Obstacle("fleet-full", f"it has {room.free} of {room.total} blocks free and the job needs {blocks}")
     if port_in(room, tenant) == PORT_TAKEN:
@@ -81,9 +82,11 @@ def _why_not_machines(floor: Floor, pool: Pool, party: Party) -> Obstacle:
     suited = [(name, obstacle) for name, obstacle in found if obstacle is None or obstacle.code != "no-fit"]
     if party.multinode and 0 < len(suited) < len(party.tenants):
         return Obstacle("no-fit", f"{len(suited)} of its machines suit the run, which needs {len(party.tenants)}", True)
-    name, obstacle = min(suited or found, key=lambda one: one[1] is not None and one[1].code != "fleet-full")
-    if obstacle is None:
+    blocked = [(name, obstacle) for name, obstacle in suited or found if obstacle]
+    with_room = len(suited or found) - len(blocked)
+    if not blocked or with_room >= (len(party.tenants) if party.multinode else 1):
         return Obstacle("fleet-full", "the room it has is not enough, or goes to runs ahead of this one")
+    name, obstacle = min(blocked, key=lambda one: (one[1].stuck, one[1].code != "fleet-full"))
     return obstacle._replace(message=f"{name}: {obstacle.message}")
 
 

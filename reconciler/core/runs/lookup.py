@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from reconciler.core.model.records import Instance, Job
 from reconciler.core.runs.job_specs import image_of
 from reconciler.core.runs.jobs import never_ran
+from reconciler.core.runs.members import groups_of
 from reconciler.spec.desired import Desired
 from reconciler.spec.runs import Service, Task
 
@@ -32,9 +33,10 @@ def ports_of(desired: Desired, job: Job, instance: Instance) -> tuple[list[tuple
         return [], LOOPBACK
     if isinstance(run, Service):
         own = run.port.container_port
-        published = job.label.port != own and image_of(run, desired) is not None
-        return [(own, job.label.port or own)], (instance.internal_ip if published else None) or LOOPBACK
+        published = job.label.port != own and any(image_of(group.run, desired) for group in groups_of(run))
+        return [(run.port.local_port, job.label.port or own)], (instance.internal_ip if published else None) or LOOPBACK
     ports = run.ports
     if isinstance(run, Task) and run.groups:
-        ports = [group for group in run.groups for _ in range(group.nodes)][job.label.rank].ports
+        by_rank = dict(enumerate(group.ports for group in run.groups for _ in range(group.nodes)))
+        ports = by_rank.get(job.label.rank, ())  # an edit may have left a job that is still stopping with no rank
     return [(port.local_port, port.container_port) for port in ports], LOOPBACK
