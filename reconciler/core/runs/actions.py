@@ -143,7 +143,7 @@ def _for_engine(draft: PlanDraft, group: Group, job: Job) -> Workload | None:
 
 def _for_host(draft: PlanDraft, run: Run, group: Group, job: Job) -> JobSpec | None:
     peers = [job] if isinstance(run, Service) else current_jobs(draft, draft.runs[run.name])
-    addresses = _member_addresses(draft, run)
+    addresses = _member_addresses(draft, run) if job_specs.members_named(group.run) else {}
     if job.phase == "assigned" and (obstacle := _start_obstacle(draft, run, group, job, peers, addresses)):
         _wait(draft, job, obstacle)
         return None
