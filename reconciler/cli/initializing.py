@@ -79,7 +79,8 @@ class Project:
         if self._has_documents():
             files = [file for file in files if "type: fleet" not in file.content and "type: task" not in file.content]
         _write(files, self._top, force=False)
-        say(f"Next: `git add {self.path}`, `git commit`, then `reconciler apply --wait`")
+        create = " --create-state" if (self.state or state or "local") != "local" else ""
+        say(f"Next: `git add {self.path}`, `git commit`, then `reconciler apply{create} --wait`")
 
     def add_pipeline(self, system: str, install_from: str | None, name: str | None) -> None:
         if install_from is None:
