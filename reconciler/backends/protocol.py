@@ -74,7 +74,7 @@ class Cloud(Disks, Protocol):
         """Done holds a DiskReport, which may still say `detaching`."""
 
     def clean_up(self, region: str, everything: bool) -> Outcome:
-        """Removes our unused placement groups and addresses; with `everything`, our network rules too."""
+        """Removes our unused placement groups and addresses, and updates or, with `everything`, removes our rules."""
 
 
 @runtime_checkable

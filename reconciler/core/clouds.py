@@ -18,6 +18,10 @@ DISK_DOLLARS_PER_GB_MONTH = {"aws": 0.08, "gcp": 0.10}
 _HYPERDISK_ONLY = ("a3-ultragpu", "a4", "a4x", "c4", "c4a", "c4d", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4")
 _HYPERDISK_PREFIXES = tuple(f"{series}-" for series in _HYPERDISK_ONLY)
 
+# AWS's default GPU image has NVIDIA's open driver, which drives neither of these.
+_BEFORE_TURING = ("K520", "K80", "M60", "V100")
+_FRACTIONAL = ("g6f.", "gr6f.")
+
 _AWS_QUOTAS = {"g": "G and VT", "gr": "G and VT", "vt": "G and VT", "p": "P", "inf": "Inf", "trn": "Trn", "dl": "DL"}
 
 
@@ -29,6 +33,21 @@ def quota_family(offer: Offer) -> str:
     if hardware.gpu_name == "A100" and hardware.gpu_memory > 40:
         return "A100_80GB"
     return hardware.gpu_name or "CPU"
+
+
+def missing_driver(offer: Offer, cloud: CloudSettings) -> str | None:
+    """Why the image that this machine would boot cannot use its GPUs."""
+    hardware = offer.hardware
+    key = "arm_image" if hardware.arch == "arm" else "image"
+    if offer.backend != "aws" or not hardware.gpu_count or getattr(cloud, key):
+        return None
+    other_vendor = hardware.gpu_vendor not in (None, "nvidia")
+    if other_vendor or hardware.gpu_name in _BEFORE_TURING or offer.instance_type.startswith(_FRACTIONAL):
+        return (
+            f"the default image has no driver for the {hardware.gpu_name} of {offer.instance_type}; "
+            f"set backends.aws.{key} to one that has"
+        )
+    return None
 
 
 def takes_only_hyperdisk(instance_type: str) -> bool:

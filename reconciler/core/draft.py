@@ -50,11 +50,8 @@ class Draft:
         self.events.append(Event(self.now, self.desired.commit, kind, target, reason))
 
     def leave_footprint(self, backend: str, region: str) -> None:
-        footprint, littered = self.deployment.footprint, self.deployment.littered
-        if (place := (backend, region)) not in littered or place not in footprint:
-            self.edit_deployment(
-                footprint=tuple(sorted({*footprint, place})), littered=tuple(sorted({*littered, place}))
-            )
+        if (backend, region) not in self.deployment.footprint:
+            self.edit_deployment(footprint=tuple(sorted({*self.deployment.footprint, (backend, region)})))
 
     def machines(self) -> list[Instance]:
         """Every instance that has not been seen gone, in a stable order."""

@@ -61,6 +61,8 @@ def destroy(desired: Desired, records: Records, target: str | None, now: float) 
     )
     for instance in doomed:
         _doom(draft, instance, by_name=kind == "instance")
+    if target == EVERYTHING:
+        draft.edit_deployment(swept=())
     if kind == "volume":
         _delete_volume(draft, name)
     draft.edit_deployment(destroyed=tuple(sorted({*draft.deployment.destroyed, *gone})))

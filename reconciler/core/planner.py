@@ -1,7 +1,8 @@
 """The plan: what has to be done to make the world match a commit."""
 
 from reconciler.core.draft import PlanDraft
-from reconciler.core.fleets.actions import clean_up_actions, machine_actions
+from reconciler.core.fleets.actions import machine_actions
+from reconciler.core.fleets.clean_up import clean_up_actions
 from reconciler.core.fleets.edits import follow_fleet_edits, rename_fleets
 from reconciler.core.fleets.hosts import enlist, follow_host_edits
 from reconciler.core.fleets.release import (
@@ -9,6 +10,7 @@ from reconciler.core.fleets.release import (
     release_drained,
     release_empty_fleets,
     release_idle,
+    release_over_limits,
     release_unneeded,
 )
 from reconciler.core.index import OfferIndex
@@ -23,6 +25,7 @@ from reconciler.core.runs.demands import Demand
 from reconciler.core.runs.lifecycle import advance_runs
 from reconciler.core.volumes.actions import volume_actions
 from reconciler.core.volumes.edits import follow_volume_edits, rename_volumes
+from reconciler.core.volumes.mounts import unseat_for_broken_volumes
 from reconciler.spec.desired import Desired
 
 
@@ -52,6 +55,8 @@ def follow_commit(draft: PlanDraft, offers: OfferIndex) -> tuple[list[Demand], F
     follow_fleet_edits(draft)
     follow_host_edits(draft)
     release_broken(draft)
+    release_over_limits(draft)
+    unseat_for_broken_volumes(draft)
     demands = advance_runs(draft)
     release_drained(draft)
     release_unneeded(draft)

@@ -22,6 +22,7 @@ from pathlib import Path
 import yaml
 
 from tests.testbed.gpus import install, nvidia_smi
+from tests.testbed.keeper import kill
 from tests.testbed.processes import free_port, require, require_root, run
 from tests.testbed.sshd import SYSTEM_PATH, SshHost
 
@@ -41,6 +42,17 @@ class BootedHost(SshHost):
     def powered_off(self):
         return (self.folder / "powered-off").exists()
 
+    def speed_up(self):
+        """From now on, ten minutes pass each time that anything on the host reads the clock."""
+        readings, date, sleep = self.folder / "readings", shutil.which("date"), shutil.which("sleep")
+        install(self.bin, "sleep", f'case $1 in 1 | 10) set -- 0.05 ;; esac; exec {sleep} "$1"')
+        install(self.bin, "date", f"echo >>{readings}; echo $(($({date} +%s) + 600 * $(wc -l <{readings})))")
+
+    def kill_jobs(self):
+        """Every process but sshd and the first, as the kernel might when memory runs out."""
+        [daemon] = self._daemons
+        kill([pid for pid, name in daemon.processes().items() if not name.startswith(("sshd", "unshare", "boot.sh"))])
+
     def _start_somewhere(self, fixed_port):
         (self.folder / "disk/by-id").mkdir(parents=True)
         install(self.bin, "shutdown", f"touch {self.folder}/powered-off")
@@ -48,7 +60,7 @@ class BootedHost(SshHost):
         for file in self._config["write_files"]:
             if file["path"].endswith("/idle_timer.sh"):
                 (self.folder / "idle_timer.sh").write_text(file["content"])
-        boot = ["env", f"PATH={SYSTEM_PATH}", "sh", Path(__file__).with_name("boot.sh"), self.folder]
+        boot = ["env", f"PATH={SYSTEM_PATH}", Path(__file__).with_name("boot.sh"), self.folder]
         self._prefix = [*APART, *boot]
         super()._start_somewhere(fixed_port)
 
@@ -58,6 +70,7 @@ class Booted:
         require_root("booting a machine")
         require("losetup", "mount")
         require("mkfs.ext4", "e2fsprogs")
+        self.backend = fake.backend
         self.hosts = {}  # of the machines that are running, by cloud id
         self.devices = {}  # by disk id
         self.torn_off = []  # disks that were detached from a running machine while mounted

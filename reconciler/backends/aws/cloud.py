@@ -11,7 +11,7 @@ from reconciler.backends.aws.errors import Failure, refusal
 from reconciler.backends.aws.host_keys import read_host_key
 from reconciler.backends.aws.launch import launch
 from reconciler.backends.aws.prepare import Preparer
-from reconciler.backends.aws.stock import cached_stock
+from reconciler.backends.aws.stock import read_stock
 from reconciler.backends.aws.survey import identify, survey
 from reconciler.backends.protocol import BackendContext
 from reconciler.core.model.outcomes import Done, Outcome, Refused
@@ -43,7 +43,7 @@ class AwsCloud:
     def stock(self, region: str) -> RegionStock | Unreadable:
         try:
             account = self._account or identify(self._api, [region])[0]
-            return cached_stock(Region(self._api, region), self._settings, account, self._home)
+            return read_stock(Region(self._api, region), self._settings, account, self._home)
         except Failure as failure:
             return failure.unreadable()
 

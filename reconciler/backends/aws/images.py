@@ -4,12 +4,9 @@ from typing import NamedTuple
 
 from reconciler.backends.aws.api import Item, Region, where
 from reconciler.backends.aws.errors import ignoring, refusal
+from reconciler.core.clouds import missing_driver
 from reconciler.core.model.machines import Offer
 from reconciler.spec.settings import AwsSettings
-
-# NVIDIA's open driver, which the default image has, starts at Turing.
-_TOO_OLD = {"K520", "K80", "M60", "V100"}
-_FRACTIONAL = ("g6f.", "gr6f.")
 
 
 class Source(NamedTuple):
@@ -52,13 +49,8 @@ def image_source(offer: Offer, settings: AwsSettings) -> Source:
         return Source(chosen)
     if not hardware.gpu_count:
         return _ubuntu("arm64" if arm else "amd64")
-    other_vendor = hardware.gpu_vendor not in (None, "nvidia")
-    if other_vendor or hardware.gpu_name in _TOO_OLD or offer.instance_type.startswith(_FRACTIONAL):
-        raise refusal(
-            "invalid",
-            f"The default image has no driver for the {hardware.gpu_name} of {offer.instance_type}. "
-            f"Set backends.aws.{'arm_image' if arm else 'image'} to one that has.",
-        )
+    if problem := missing_driver(offer, settings):
+        raise refusal("invalid", problem)
     return _deep_learning("arm64", "ARM64 ") if arm else _deep_learning("x86_64", "")
 
 

@@ -7,10 +7,10 @@ from reconciler.backends.aws import clusters, reservations
 from reconciler.backends.aws.api import Item, Region
 from reconciler.backends.aws.errors import refusal
 from reconciler.backends.aws.images import find_image, image_source
-from reconciler.backends.aws.memo import Memo
 from reconciler.backends.aws.resolved import Resolved, machine_tags
 from reconciler.backends.aws.security_groups import ensure_security_group
 from reconciler.backends.aws.subnets import Network, find_network
+from reconciler.backends.memo import Memo
 from reconciler.backends.protocol import BackendContext
 from reconciler.backends.user_data import cloud_config
 from reconciler.core.model.requests import LaunchRequest
@@ -24,14 +24,14 @@ class Preparer:
         self._deployment = context.settings.name
         self._public_key = context.public_key
         self._settings = settings
-        self._memo = Memo(seconds=60)
+        self._memo = Memo(lifetime=60)
 
     def forget(self) -> None:
-        self._memo.clear()
+        self._memo.forget()
 
     def prepare(self, region: Region, request: LaunchRequest) -> LaunchRequest:
         """Everything that can refuse the request comes before anything is made."""
-        once, settings, offer = self._memo.get, self._settings, request.offer
+        once, settings, offer = self._memo.call, self._settings, request.offer
         machine_tags(request)
         user_data = self._user_data(request)
         image = once(find_image, region, image_source(offer, settings), offer.hardware.arch)
@@ -64,7 +64,7 @@ class Preparer:
         return replace(request, resolved=asdict(resolved))
 
     def _user_data(self, request: LaunchRequest) -> str:
-        key = self._memo.get(self._public_key)
+        key = self._memo.call(self._public_key)
         text = cloud_config(request, self._settings.ssh_user, key, self._settings.ssh_port)
         if (size := len(text.encode())) > MAX_USER_DATA:
             raise refusal(

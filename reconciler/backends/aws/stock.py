@@ -1,22 +1,15 @@
-"""What a region sells to this account. It changes seldom, so passes share it through a file."""
+"""What a region sells to this account."""
 
-import hashlib
-import tempfile
-import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-
-from pydantic import TypeAdapter, ValidationError
 
 from reconciler.backends.aws.api import Region, where
 from reconciler.backends.aws.errors import Failure
 from reconciler.backends.aws.subnets import find_network
+from reconciler.backends.stock_cache import cached_stock
 from reconciler.core.model.reports import RegionStock
 from reconciler.spec.settings import AwsSettings
-
-CACHE_SECONDS = 1800
 
 # By `quota_family`, and whether spot. Some sources give P5 spot a quota of its own.
 QUOTA_CODES = {
@@ -33,28 +26,11 @@ QUOTA_CODES = {
     ("DL", False): ("L-6E869C2A",),
     ("DL", True): ("L-85EED4F7",),
 }
-_JSON = TypeAdapter(RegionStock)
 
 
-def cached_stock(region: Region, settings: AwsSettings, account: str, home: Path) -> RegionStock:
-    network = hashlib.sha256(repr((settings.vpc, settings.subnets, settings.public_ips)).encode()).hexdigest()[:12]
-    path = home / "cache" / "aws" / f"{account}-{region.name}-{network}.json"
-    with suppress(OSError, ValidationError):
-        if abs(time.time() - path.stat().st_mtime) < CACHE_SECONDS:
-            return _JSON.validate_json(path.read_bytes())
-    stock = _fetch(region, settings)
-    # Whoever mends their network should not have to wait for a cache.
-    if stock.zones:
-        with suppress(OSError):
-            _save(path, _JSON.dump_json(stock))
-    return stock
-
-
-def _save(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)
+def read_stock(region: Region, settings: AwsSettings, account: str, home: Path) -> RegionStock:
+    key = (account, region.name, settings.vpc, settings.subnets, settings.public_ips)
+    return cached_stock(home, "aws", key, lambda: _fetch(region, settings))
 
 
 def _fetch(region: Region, settings: AwsSettings) -> RegionStock:

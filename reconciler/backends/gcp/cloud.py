@@ -83,9 +83,11 @@ class GcpCloud:
     def _clean_up(self, region: str, everything: bool) -> None:
         try:
             placement.remove_unused(self._api, self._project.deployment, region)
-            if everything:
-                with self._rules_lock:
+            with self._rules_lock:
+                if everything:
                     self._remove_rules(region)
+                else:
+                    firewall.converge_existing(self._api, self._project.deployment, self._project.settings)
         finally:
             self._project.memo.forget()
 

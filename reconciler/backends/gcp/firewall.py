@@ -34,6 +34,13 @@ def converge(api: Api, deployment: str, settings: GcpSettings, network: str) -> 
         list(pool.map(write, _rules(deployment, settings, network)))
 
 
+def converge_existing(api: Api, deployment: str, settings: GcpSettings) -> None:
+    """On each network that has rules of ours already."""
+    ours = (rule for rule in _named_like_ours(api, deployment) if rule.description == names.signature(deployment))
+    for network in sorted({names.path(rule.network) for rule in ours}):
+        converge(api, deployment, settings, network)
+
+
 def remove(api: Api, deployment: str) -> None:
     for rule in _named_like_ours(api, deployment):
         if rule.description == names.signature(deployment):

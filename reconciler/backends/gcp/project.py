@@ -7,8 +7,8 @@ from google.cloud.compute_v1 import Region
 from reconciler.backends.gcp import subnets
 from reconciler.backends.gcp.api import Api, Patience
 from reconciler.backends.gcp.errors import refusal
-from reconciler.backends.gcp.memo import Memo
 from reconciler.backends.gcp.names import leaf
+from reconciler.backends.memo import Memo
 from reconciler.spec.settings import GcpSettings
 
 # Long enough for one pass's launches to share their look-ups, short enough for `watch` to see changes.

@@ -1,41 +1,20 @@
 """Where we can launch, and which quotas are zero. Quotas are advice: one that is not listed is unknown."""
 
 import re
-import tempfile
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from reconciler.backends.gcp.errors import Fault
-from reconciler.backends.gcp.names import digest
 from reconciler.backends.gcp.project import Project
 from reconciler.backends.gcp.subnets import missing_in
+from reconciler.backends.stock_cache import cached_stock
 from reconciler.core.model.reports import RegionStock
-
-CACHE_SECONDS = 1800
-_JSON = TypeAdapter(RegionStock)
 
 
 def read(project: Project, region: str, home: Path) -> RegionStock:
-    """Passes share it through a file, which is only ever a saving: a bad one is fetched again."""
     settings = project.settings
-    key = digest(repr((settings.project, region, settings.network, settings.subnets)), 16)
-    file = home / "cache" / "gcp" / f"stock-{key}.json"
-    with suppress(OSError, ValidationError):
-        if abs(time.time() - file.stat().st_mtime) < CACHE_SECONDS:
-            return _JSON.validate_json(file.read_bytes())
-    stock = _fetch(project, region)
-    # Whoever adds the missing subnet should not have to wait for the cache.
-    if stock.zones:
-        with suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-                draft.write(_JSON.dump_json(stock))
-            Path(draft.name).replace(file)
-    return stock
+    key = (settings.project, region, settings.network, settings.subnets)
+    return cached_stock(home, "gcp", key, lambda: _fetch(project, region))
 
 
 def _fetch(project: Project, region: str) -> RegionStock:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from reconciler.core.clouds import cloud_settings
 from reconciler.core.draft import PlanDraft
 from reconciler.core.fleets.endings import retire
-from reconciler.core.fleets.kinds import fleet_named, nodes_of
-from reconciler.core.fleets.release import idle_duration, self_shutdown_after
+from reconciler.core.fleets.kinds import fleet_named
+from reconciler.core.fleets.release import idle_duration, nodes_to_keep, self_shutdown_after
 from reconciler.core.model.plans import Action, Kind, Request
 from reconciler.core.model.records import Instance
 from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
@@ -70,7 +70,7 @@ def _cloud_action(draft: PlanDraft, instance: Instance) -> Action | None:
     if instance.phase == "terminating":
         return _terminate(draft, instance)
     if instance.phase == "provisioning":
-        draft.wait(target, "provisioning", instance.problem or "it is booting")
+        _await_boot(draft, instance)
     elif instance.problem:
         draft.warn(target, "unreachable", f"{instance.problem}; it still costs ${offer.price:.2f} an hour")
     marks = instance.marks
@@ -78,6 +78,20 @@ def _cloud_action(draft: PlanDraft, instance: Instance) -> Action | None:
         reason = f"the cloud still knows it as {marks.fleet}-{marks.number}"
         return _call("relabel", instance, reason, machine_ref(instance, draft.deployment.name))
     return None
+
+
+def _await_boot(draft: PlanDraft, instance: Instance) -> None:
+    """A machine that we launched is ended after its boot_timeout. One found by its marks may be running anything."""
+    target, fleet = f"instance/{instance.name}", fleet_named(draft.desired, instance.fleet)
+    problem = instance.problem or "it is booting"
+    due = fleet is not None and draft.now - instance.created_at <= fleet.boot_timeout
+    if draft.world.refreshed and instance.has_login and instance.id not in draft.world.hosts:
+        problem = "there is no key here to reach it with; set RECONCILER_SSH_KEY"
+    elif instance.request or due:
+        draft.wait(target, "provisioning", problem)
+        return
+    message = f"{problem}; it costs ${instance.offer.price:.2f} an hour, and `reconciler destroy {target}` ends it"
+    draft.wait(target, "unusable-host", message, stuck=True)
 
 
 def _call(kind: Kind, instance: Instance, reason: str, request: Request) -> Action:
@@ -153,7 +167,7 @@ def _terminate(draft: PlanDraft, instance: Instance) -> Action | None:
 
 
 def _arm(draft: PlanDraft, instance: Instance, position: int) -> Action | None:
-    """Sets the self-shutdown timer of every machine but the first `nodes.min` of its fleet."""
+    """Sets the self-shutdown timer of every machine but those that its fleet has to keep."""
     if (
         not instance.is_cloud
         or instance.phase != "ready"
@@ -168,21 +182,8 @@ def _arm(draft: PlanDraft, instance: Instance, position: int) -> Action | None:
     elif fleet and not instance.draining:
         idle = idle_duration(fleet, instance.for_run, instance.idle_duration)
         expects_work = any(job.phase == "assigned" for job in draft.jobs_on(instance))
-        limit = self_shutdown_after(fleet, idle, expects_work) if position > nodes_of(fleet).min else None
+        limit = self_shutdown_after(fleet, idle, expects_work) if position > nodes_to_keep(draft, fleet) else None
     if limit == instance.idle_limit:
         return None
     reason = "it is to stay up when idle" if limit is None else f"it is to shut itself down after {span(limit)} idle"
     return Action("arm", f"instance/{instance.name}", reason, instance.id, host=instance.id, request=limit)
-
-
-def clean_up_actions(draft: PlanDraft) -> Iterator[Action]:
-    """Clears a region once our last machine there is gone, and removes its network rules after a full `destroy`."""
-    occupied = {(instance.offer.backend, instance.offer.region) for instance in draft.machines()}
-    everything = "*" in draft.deployment.destroyed and not any(instance.is_cloud for instance in draft.machines())
-    for place in draft.deployment.footprint if everything else draft.deployment.littered:
-        if (everything or place not in occupied) and draft.world.can_read(*place):
-            backend, region = place
-            reason = (
-                f"nothing of ours is to stay in {region}" if everything else f"our last machine in {region} is gone"
-            )
-            yield Action("clean-up", f"backend/{backend}", reason, region, backend, request=everything)

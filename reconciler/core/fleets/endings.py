@@ -1,6 +1,7 @@
 """The ways a machine's life ends, and what that means for its jobs and its fleet."""
 
 from reconciler.core.draft import Draft
+from reconciler.core.fleets.clean_up import note_litter
 from reconciler.core.model.records import Instance, Job
 from reconciler.core.model.reports import Ending
 from reconciler.core.runs.jobs import cancel_unsent
@@ -23,7 +24,10 @@ def mark_gone(draft: Draft, instance: Instance, cause: str | None = None) -> Ins
     for volume in list(draft.volumes.values()):
         if instance.cloud_id and volume.attached_to == instance.cloud_id:
             draft.edit_volume(volume, attachment=None, attached_to=None, detaching_since=None, last_used_at=draft.now)
-    return draft.edit_instance(instance, phase="terminated", ended_at=draft.now)
+    instance = draft.edit_instance(instance, phase="terminated", ended_at=draft.now)
+    if instance.is_cloud:
+        note_litter(draft, instance)
+    return instance
 
 
 def end_jobs(draft: Draft, instance: Instance, cause: str | None) -> None:

@@ -22,16 +22,25 @@ def self_shutdown_after(fleet: Fleet, idle: float | None, expects_work: bool) ->
     return None if idle is None else max(idle, MINUTE) + (fleet.boot_timeout if expects_work else 0)
 
 
+def nodes_to_keep(draft: PlanDraft, fleet: Fleet) -> int:
+    """Its minimum, or its target until that has been reached: any that idled out would only be launched again."""
+    record = draft.fleets.get(fleet.name)
+    return max(nodes_of(fleet).min, record.filling_to if record else 0)
+
+
 def _changeable(draft: PlanDraft, instance: Instance) -> bool:
     readable = not instance.is_cloud or draft.world.can_read(instance.offer.backend, instance.offer.region)
     return instance.in_service and readable and not draft.on_hold(f"fleet/{instance.fleet}")
 
 
 def is_vacant(draft: PlanDraft, instance: Instance) -> bool:
-    """Nothing runs on it, and no result is left to fetch from it."""
+    """Nothing runs on it, and no result is left to fetch from it, nor disk to let go of."""
     if instance.is_cloud and instance.request is None and not instance.surveyed:
         return False  # found by its marks: it may be running anything
     out_of_reach = instance.unreachable_since is not None
+    disks = (one for one in draft.volumes.values() if one.attached_to and one.attached_to == instance.cloud_id)
+    if not out_of_reach and any(disk.detaching_since is None for disk in disks):
+        return False  # a run that waits for the disk may want this machine too
     return not any(job.live or not (job.collected or out_of_reach) for job in draft.jobs_on(instance))
 
 
@@ -63,6 +72,27 @@ def _fault(draft: PlanDraft, instance: Instance) -> str | None:
             f"was out of reach for {span(UNREACHABLE_LIMIT)}{detail}" if draft.now - since > UNREACHABLE_LIMIT else None
         )
     return None
+
+
+def release_over_limits(draft: PlanDraft) -> None:
+    """Gives up launches that have yet to be confirmed, if an edit or a machine found since leaves no room for them."""
+    machines = draft.machines_by_fleet()
+    everything = [one for siblings in machines.values() for one in siblings]
+    spent, budget = sum(one.offer.price for one in everything), draft.desired.settings.budget.hourly
+    pending = [one for one in everything if one.is_cloud and one.phase == "pending" and _changeable(draft, one)]
+    for instance in sorted(pending, key=lambda one: (bool(one.sent_at or one.doubted_at), -one.number)):
+        fleet = fleet_named(draft.desired, instance.fleet)
+        most = nodes_of(fleet).max if fleet else None
+        if most is not None and len(machines[instance.fleet]) > most:
+            reason = f"nodes.max is {most}"
+        elif budget is not None and instance.offer.price > 0 and round(spent - budget, 6) > 0:
+            reason = f"the budget is ${budget:.2f} an hour"
+        else:
+            continue
+        if retire(draft, instance, reason).phase == "terminated":
+            draft.actions.append(_forget(instance, reason))
+            machines[instance.fleet].remove(instance)
+            spent -= instance.offer.price
 
 
 def release_drained(draft: PlanDraft) -> None:
@@ -107,7 +137,7 @@ def release_idle(draft: PlanDraft) -> None:
         if (fleet := fleet_named(draft.desired, name)) is None:
             continue
         serving = [one for one in machines if one.is_cloud and one.in_service and not one.draining]
-        spare = len(serving) - max(nodes_of(fleet).min, draft.fleets[name].filling_to if name in draft.fleets else 0)
+        spare = len(serving) - nodes_to_keep(draft, fleet)
         for instance in reversed(serving):
             limit = idle_duration(fleet, instance.for_run, instance.idle_duration)
             if spare <= 0 or limit is None or instance.idle_since is None or instance.phase != "ready":

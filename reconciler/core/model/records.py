@@ -160,6 +160,7 @@ class VolumeRecord:
     last_used_at: float | None = None
     sent_at: float | None = None  # when its creation was last asked for, until that is confirmed
     doubted: bool = False  # one such call got no answer
+    unlisted_since: float | None = None  # when its creation was confirmed, until a listing shows it
     delete_sent: bool = False
     end_reason: str | None = None
     problem: str | None = None

@@ -8,7 +8,7 @@ from reconciler.core.model.records import VolumeRecord
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import VolumeRequest
 from reconciler.core.timing import LISTING_LAG
-from reconciler.core.volumes.edits import external_id
+from reconciler.core.volumes.edits import external_id, holds_nothing
 
 
 def absorb_disks(draft: Draft, backend: str, region: str, reports: Iterable[DiskReport]) -> None:
@@ -20,7 +20,7 @@ def absorb_disks(draft: Draft, backend: str, region: str, reports: Iterable[Disk
         report = unclaimed.get(request.cloud_id) if request.cloud_id else next(by_token, None)
         if report:
             del unclaimed[report.cloud_id]
-            see_disk(draft, volume, report)
+            see_disk(draft, draft.edit_volume(volume, unlisted_since=None), report)
         else:
             _miss(draft, volume)
     for _, report in sorted(unclaimed.items()):
@@ -51,9 +51,11 @@ def see_disk(draft: Draft, volume: VolumeRecord, report: DiskReport) -> None:
 
 def _miss(draft: Draft, volume: VolumeRecord) -> None:
     target, disk = f"volume/{volume.name}", volume.request.cloud_id
-    lagging = draft.now - (volume.sent_at or volume.created_at) <= LISTING_LAG and not volume.external
+    made_at = volume.unlisted_since or volume.sent_at or volume.created_at
+    lagging = draft.now - made_at <= LISTING_LAG and not volume.external
     if volume.phase == "deleting":
-        if volume.delete_sent or not lagging:
+        # For a disk that no listing has shown yet, "no such disk" proves nothing.
+        if not lagging or (volume.delete_sent and volume.unlisted_since is None):
             del draft.volumes[volume.name]
     elif disk and not lagging and volume.phase != "failed":
         # An empty disk must never quietly take the place of one that held data.
@@ -69,7 +71,7 @@ def _adopt(draft: Draft, backend: str, report: DiskReport) -> None:
     wanted = (one for _, one in sorted(draft.desired.volumes.items()) if one.backend == backend)
     registered = next((one.name for one in wanted if external_id(one) == report.cloud_id), None)
     name = registered or report.name
-    if name is None or (registered and name in draft.volumes):
+    if name is None or (registered and name in draft.volumes and not holds_nothing(draft.volumes[name])):
         return
     if not registered:
         draft.found_marks = True

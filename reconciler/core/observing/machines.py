@@ -13,7 +13,7 @@ from reconciler.core.model.machines import Offer, SshAddress
 from reconciler.core.model.outcomes import Refused
 from reconciler.core.model.records import Instance
 from reconciler.core.model.reports import MachineReport
-from reconciler.core.observing.refusals import remember_refusal
+from reconciler.core.observing.refusals import release_rest_of_cluster, remember_refusal
 from reconciler.core.placement.reservations import has_gpus
 from reconciler.core.timing import HEARTBEAT, LISTING_LAG
 
@@ -106,6 +106,8 @@ def _lose(draft: Draft, instance: Instance, cause: str | None) -> None:
             boot=instance.phase != "ready" and cause != "interrupted" and not instance.offer.spot,
         )
     retire(draft, instance, f"it {ending}")
+    if cause == "no-capacity":
+        release_rest_of_cluster(draft, instance)
 
 
 def _miss(draft: Draft, instance: Instance) -> None:

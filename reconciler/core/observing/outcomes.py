@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from reconciler.core.draft import Draft
+from reconciler.core.fleets.clean_up import note_cleaned_up, note_rules_written
 from reconciler.core.fleets.endings import mark_gone, retire
 from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
 from reconciler.core.model.plans import Action
@@ -14,11 +15,12 @@ from reconciler.core.observing.disks import see_disk
 from reconciler.core.observing.jobs import see_job
 from reconciler.core.observing.machines import see_machine
 from reconciler.core.observing.refusals import release_rest_of_cluster, remember_refusal
-from reconciler.core.runs.jobs import COULD_NOT_START
+from reconciler.core.runs.jobs import COULD_NOT_START, cancel_unsent
 from reconciler.core.timing import LISTING_LAG
 from reconciler.spec.desired import Desired
 
 _HOUSEKEEPING = ("collect", "arm", "assign")
+_PASSING = ("throttled", "busy")
 
 
 def settle(
@@ -64,6 +66,7 @@ def _settle_launch(draft: Draft, instance: Instance, request: LaunchRequest, out
     match outcome:
         case Done(LaunchRequest() as prepared):
             draft.edit_instance(instance, request=prepared)
+            note_rules_written(draft, (instance.offer.backend, instance.offer.region))
         case Done(MachineReport() as report):
             see_machine(draft, instance, report)
             if fleet := draft.fleets.get(instance.fleet):
@@ -80,7 +83,7 @@ def _settle_refused_launch(draft: Draft, instance: Instance, refused: Refused) -
     # This call made nothing, but an earlier one that got no answer may have, and may not be listed yet.
     doubted = instance.doubted_at is not None and draft.now - instance.doubted_at <= LISTING_LAG
     instance = draft.edit_instance(instance, sent_at=None, doubted_at=instance.doubted_at if doubted else None)
-    if refused.kind in ("throttled", "busy") or (doubted and refused.kind not in ("stock-out", "not-sold")):
+    if refused.kind in _PASSING or (doubted and refused.kind not in ("stock-out", "not-sold")):
         remember_refusal(draft, instance, Refused("throttled", refused.message))
         return
     remember_refusal(draft, instance, refused)
@@ -119,10 +122,17 @@ def _settle_job(draft: Draft, action: Action, outcome: Outcome) -> None:
 def _settle_volume(draft: Draft, action: Action, outcome: Outcome) -> None:
     volume = draft.volumes[action.subject or ""]
     match action.kind, outcome:
+        case "create-volume", Done(DiskReport() as report):
+            see_disk(draft, draft.edit_volume(volume, unlisted_since=draft.now), report)
         case _, Done(DiskReport() as report) if action.kind != "grow-volume":
             see_disk(draft, volume, report)
-        case "create-volume", Refused():
-            draft.edit_volume(volume, sent_at=volume.sent_at if volume.doubted else None, problem=outcome.message)
+        case "create-volume", Refused(kind, message):
+            problem = None if kind in _PASSING else message
+            draft.edit_volume(volume, sent_at=volume.sent_at if volume.doubted else None, problem=problem)
+        case "attach", Refused(kind, message) if kind not in _PASSING:
+            _fail_mounting_jobs(draft, volume.name, f"volume {volume.name} could not be attached: {message}")
+        case "detach", Done():
+            draft.edit_volume(volume, attachment=None, attached_to=None, detaching_since=None)  # the disk is gone
         case "attach", Unknown() if isinstance(action.request, AttachRequest):
             draft.edit_volume(volume, attachment="attaching", attached_to=action.request.machine.cloud_id)
         case "grow-volume", Done():
@@ -133,13 +143,16 @@ def _settle_volume(draft: Draft, action: Action, outcome: Outcome) -> None:
             draft.edit_volume(volume, delete_sent=True)
 
 
+def _fail_mounting_jobs(draft: Draft, name: str, error: str) -> None:
+    """Waiting would keep their machines for ever."""
+    for job in list(draft.jobs.values()):
+        if name in dict(job.label.volumes) and cancel_unsent(draft, job):
+            draft.edit_job(job, ending="volume-failed", message=error)
+
+
 def _settle_clean_up(draft: Draft, action: Action, outcome: Outcome) -> None:
     if isinstance(outcome, Done):
-        place, deployment = (action.backend, action.subject), draft.deployment
-        draft.edit_deployment(
-            littered=tuple(other for other in deployment.littered if other != place),
-            footprint=tuple(other for other in deployment.footprint if other != place or not action.request),
-        )
+        note_cleaned_up(draft, (action.backend or "", action.subject or ""), everything=bool(action.request))
 
 
 _SETTLERS: dict[str, Callable[[Draft, Action, Outcome], None]] = {

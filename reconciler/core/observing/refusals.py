@@ -71,9 +71,6 @@ def release_rest_of_cluster(draft: Draft, refused: Instance) -> None:
     if refused.request is None or not refused.request.cluster:
         return
     for instance in draft.machines_by_fleet()[refused.fleet]:
-        if (
-            instance.created_at == refused.created_at
-            and instance.zone == refused.zone
-            and instance.phase in ("pending", "provisioning")
-        ):
+        same_try = (instance.created_at, instance.zone) == (refused.created_at, refused.zone)
+        if same_try and instance.in_service and all(job.phase == "assigned" for job in draft.jobs_on(instance)):
             retire(draft, instance, "the rest of its cluster could not be had")

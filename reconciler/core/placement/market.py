@@ -181,7 +181,7 @@ class Market:
 
     def _missing_driver(self, offer: Offer) -> str | None:
         cloud = self._clouds.get(offer.backend)
-        return cloud and missing_driver(offer, cloud)
+        return missing_driver(offer, cloud) if cloud else None
 
     def _refusal(self, offer: Offer, zone: str | None, fleet: str | None, reservation: str | None) -> Refusal | None:
         for refusal in self._refusals.get(offer.backend, ()):

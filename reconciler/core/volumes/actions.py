@@ -41,6 +41,8 @@ def _existence(draft: PlanDraft, volume: VolumeRecord) -> Action | None:
             return _call("delete-volume", volume, volume.end_reason or "")
         draft.wait(target, "deleting", "it is being deleted")
     elif request.cloud_id is None:
+        if volume.problem:
+            draft.wait(target, "volume-refused", f"its creation was refused: {volume.problem}", stuck=True)
         # Stored before the call: from here on the disk may exist.
         draft.edit_volume(volume, sent_at=draft.now, doubted=volume.doubted or volume.sent_at is not None)
         return _call(
@@ -77,6 +79,10 @@ def _attachment(
 def _detach(draft: PlanDraft, volume: VolumeRecord, instance: Instance) -> Action | None:
     target, machine = f"volume/{volume.name}", machine_ref(instance, draft.deployment.name)
     if not instance.in_service or (instance.request is None and not instance.surveyed):
+        return None
+    # A job whose supervisor died leaves its disks mounted until it is collected.
+    if any(not job.collected and volume.name in dict(job.label.volumes) for job in draft.jobs_on(instance)):
+        draft.wait(target, "volume-detaching", f"it is detached from {instance.name} once it has been unmounted")
         return None
     if volume.detaching_since is None or volume.attachment != "detaching":
         draft.edit_volume(volume, detaching_since=volume.detaching_since or draft.now)

@@ -5,12 +5,26 @@ from reconciler.core.draft import Draft, PlanDraft
 from reconciler.core.model.records import VolumeRecord
 from reconciler.core.placement.needs import Obstacle, Place, Places, common_places
 from reconciler.core.placement.rooms import Tenant
+from reconciler.core.runs.jobs import cancel_unsent
 from reconciler.core.runs.members import Mount, mounts_of
 from reconciler.spec.runs import Run
 
 
 def place_of(volume: VolumeRecord) -> Place:
     return Place(volume.backend, volume.request.region, volume.request.zone)
+
+
+def is_usable(volume: VolumeRecord) -> bool:
+    """One that is being created counts, so that its machine can boot meanwhile."""
+    return volume.phase == "active" or (volume.phase == "submitted" and not volume.problem)
+
+
+def unseat_for_broken_volumes(draft: Draft) -> None:
+    """A job that could never start must not keep its machine."""
+    broken = {name for name, volume in draft.volumes.items() if not is_usable(volume)}
+    for job in list(draft.jobs.values()) if broken else ():
+        if broken & dict(job.label.volumes).keys():
+            cancel_unsent(draft, job)
 
 
 def holders(draft: Draft) -> dict[str, str]:
@@ -64,14 +78,11 @@ class Claims:
             volume = draft.volumes.get(name)
             if name not in draft.desired.volumes:
                 return Obstacle("volume-missing", f"there is no volume named {name}", stuck=True)
-            if (
-                volume is None
-                or volume.phase in ("failed", "deleting")
-                or (volume.problem and volume.phase != "active")
-            ):
+            if volume is None or not is_usable(volume):
                 waiting = draft.waiting.get(f"volume/{name}")
                 why = waiting.message if waiting else (volume and volume.problem) or "it does not exist yet"
-                return Obstacle("volume-unavailable", f"volume {name}: {why}", stuck=bool(waiting and waiting.stuck))
+                stuck = waiting.stuck if waiting else bool(volume and volume.problem)
+                return Obstacle("volume-unavailable", f"volume {name}: {why}", stuck)
             if name in named and volume.backend not in ENGINES:
                 return Obstacle("volume-conflict", f"volume {name} attaches to one job, and is asked for twice", True)
             named.add(name)

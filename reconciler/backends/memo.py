@@ -30,6 +30,9 @@ class Memo:
                 mine.set_exception(error)
         return future.result()
 
+    def call(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        return self.get((function, arguments), lambda: function(*arguments))
+
     def forget(self) -> None:
         with self._lock:
             self._entries.clear()
