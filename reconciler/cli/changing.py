@@ -1,5 +1,6 @@
 """Commands that make passes."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,7 @@ def reconcile(
     """Fetch, then make one pass, silently if there is nothing to do."""
     from reconciler.cli.passes import reconcile_once
 
-    return reconcile_once(workspace, overrides, lock_timeout or 0, metrics_file)
+    return reconcile_once(workspace, overrides, lock_timeout or 0, metrics_file, by_hand=sys.stderr.isatty())
 
 
 @click.command(epilog="\b\nExample:\n  reconciler watch --interval 30s")

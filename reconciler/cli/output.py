@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,9 @@ def show_json(document: Mapping[str, Any]) -> None:
 def show_event(event: "Event") -> None:
     from reconciler.report.text import event_line
 
-    show(event_line(event))
+    # rich exits once nobody reads, as when a pusher hangs up. That is no reason to leave a pass half done.
+    with suppress(SystemExit):
+        show(event_line(event))
 
 
 def say(message: str, label: str = "") -> None:

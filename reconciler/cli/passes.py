@@ -1,7 +1,7 @@
 """What a person sees of a pass: the question before, the lines during, and the verdict after."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from reconciler.cli.options import warn_of_uncommitted
 from reconciler.cli.output import confirm, live_progress, print_error, report_problems, say, show, show_event
 from reconciler.core import commits, orders
 from reconciler.core.guards import Review
+from reconciler.core.model.plans import Notice
 from reconciler.core.model.records import Records
 from reconciler.core.model.views import Status
 from reconciler.core.progress import Progress, endings_left, known_results, progress_of
@@ -55,6 +56,7 @@ def see_through(
 
         writer = replace(writer, on_event=show_event, on_status=on_status)
         first = result = first_pass(writer)
+        _warn_of(first.passing)
         earlier = known_results(first.before)
 
         def judge(latest: PassResult) -> Progress:
@@ -80,12 +82,18 @@ def _sum_up(status: Status, acted: bool) -> None:
     show("No changes.")
     for waiting in status.waiting:
         say(f"{waiting.target} waits: {waiting.message}")
-    for notice in status.notices:
+    _warn_of(status.notices)
+
+
+def _warn_of(notices: Iterable[Notice]) -> None:
+    for notice in notices:
         if notice.severity == "warning":
             say(f"{notice.target}: {notice.message}", "Warning")
 
 
-def reconcile_once(workspace: Workspace, overrides: Overrides, lock_timeout: float, metrics_file: str | None) -> int:
+def reconcile_once(
+    workspace: Workspace, overrides: Overrides, lock_timeout: float, metrics_file: str | None, by_hand: bool = False
+) -> int:
     """Returns the exit code. Another pass holding the state is no failure: it is doing the same work."""
     workspace = replace(workspace, fetches=True)  # a fresh one, so that `watch` reads prices and credentials again
     try:
@@ -96,7 +104,7 @@ def reconcile_once(workspace: Workspace, overrides: Overrides, lock_timeout: flo
                 overrides,
                 lambda place: Writer(workspace, place, "reconcile", lock_timeout, False, show_event, on_status),
             )
-            code = _report(workspace, outcome)
+            code = _report(workspace, outcome, by_hand)
             metrics.ok = code == 0
     except StateLocked:
         return 0
@@ -106,18 +114,24 @@ def reconcile_once(workspace: Workspace, overrides: Overrides, lock_timeout: flo
     return code
 
 
-def _report(workspace: Workspace, outcome: Reconciled) -> int:
+def _report(workspace: Workspace, outcome: Reconciled, by_hand: bool) -> int:
     """Warnings are left out of an idle pass, or cron would mail them every minute."""
     result = outcome.result
     report_problems(outcome.warnings)
-    if result and (result.events or result.before.deployment.applied_commit != result.desired.commit):
+    if result and (result.events or result.before.deployment.applied_commit != result.desired.commit or by_hand):
         warn_of_uncommitted(workspace)
-        for notice in result.plan.notices:
-            if notice.severity == "warning":
-                say(f"{notice.target}: {notice.message}", "Warning")
+        if outcome.error is None:
+            _warn_of_unpushed(workspace, result.desired.commit)
+        _warn_of((*result.passing, *result.plan.notices))
     errors = result.errors if result else []
     say("\n".join([str(outcome.error or ""), *errors]).strip(), "Error")
     return outcome.error.exit_code if outcome.error else int(bool(errors))
+
+
+def _warn_of_unpushed(workspace: Workspace, applied: str) -> None:
+    repository, ref = workspace.repository, workspace.ref
+    if repository.is_ancestor(applied, ref) and repository.resolve(ref) != applied:
+        say(f"{ref} has commits that are not pushed, and `reconcile` reads only what is", "Warning")
 
 
 def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, timeout: float | None) -> None:

@@ -49,6 +49,7 @@ class PassResult:
     plan: Plan  # what is left
     events: tuple[Event, ...] = ()
     failed_calls: tuple[Event, ...] = ()
+    passing: tuple[Notice, ...] = ()  # warnings about the commit and the first steps, which no later plan repeats
 
     @property
     def errors(self) -> list[str]:
@@ -106,11 +107,12 @@ class _Pass:
             cannot_launch=edge.cannot_launch,
             only_endings=brief.only_endings,
         )
-        world, made = self._first_plan(world)
-        world, made = self._converge(world, made, seen)
+        world, first = self._first_plan(world)
+        world, made = self._converge(world, first, seen)
 
-        made = replace(made, notices=(*warnings, *made.notices))
-        result = PassResult(brief.desired, before, world, made, tuple(self.events), tuple(self.failed_calls.values()))
+        warnings += [one for one in first.notices if one.code == "ssh-open"]
+        events, failed_calls = tuple(self.events), tuple(self.failed_calls.values())
+        result = PassResult(brief.desired, before, world, made, events, failed_calls, tuple(warnings))
         if not result.errors:
             self._save(commits.after_good_pass(self.stored, edge.now(), edge.heartbeat))
         return replace(result, world=replace(world, records=self.stored))

@@ -18,11 +18,14 @@ from reconciler.loop.reading import status_of, why_not_created
 from reconciler.loop.workspace import Workspace
 from reconciler.spec.desired import Desired, Problem
 from reconciler.state import Session, StateMissing, StateMoved, StatePlace, read_state, write_state
+from reconciler.state.errors import StoreError
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 15.0
 # Starting again after another pass got in first; that one usually leaves nothing to do.
 _RESTARTS = 20
+# Passes in a row that a wait outlasts without its store: a minute's worth, or five once it has slowed down.
+_OUTAGES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +91,7 @@ class Writer:
     ) -> tuple[PassResult, Progress]:
         """Passes until nothing is pending: quickly at first, and more slowly while nothing changes."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        result, pause = first, FIRST_PAUSE
+        result, pause, outages = first, FIRST_PAUSE, 0
         while (progress := judge(result)).pending:
             left = pause if deadline is None else deadline - time.monotonic()
             if left <= 0:
@@ -96,9 +99,13 @@ class Writer:
             time.sleep(min(pause, left))
             try:
                 result = replace(self, lock_timeout=0).look_after(template)
-                changed = bool(result.events)
+                changed, outages = bool(result.events), 0
             except StateLocked:
                 changed = False
+            except StoreError:
+                changed, outages = False, outages + 1
+                if outages > _OUTAGES:
+                    raise
             pause = FIRST_PAUSE if changed else min(pause * 1.3, LONGEST_PAUSE)
         return result, progress
 
