@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.core.packing import Bin, cheapest_packing, fewest_bins
+from reconciler.core.packing_bins import options_for
+from reconciler.core.packing_mix import cheapest_mix
 from tests.core.test_packing import check, price
 
 
@@ -59,3 +61,17 @@ def test_whatever_fewest_bins_can_host_is_hosted_on_as_few_for_no_more(batch):
             packing = cheapest_packing(counts, bins, max_bins)
             check(packing, counts, bins, max_bins)
             assert price(packing, bins) <= price(fewest, bins)
+
+
+@given(batches(kinds=5, jobs=30, blocks=16), st.integers(1, 60))
+def test_a_fractional_mix_buys_only_machines_that_hold_their_jobs_and_no_more_than_is_asked(batch, room):
+    counts, bins = batch
+    if not (options := options_for(counts, bins)):
+        return
+    shares = cheapest_mix(counts, options, room, known=()).shares
+    assert sum(share for _, share in shares) <= room + 1e-6
+    for kind, count in enumerate(counts):
+        assert sum(jobs[kind] * share for (_, jobs), share in shares) <= count + 1e-6
+    for machine, share in shares:
+        assert share >= -1e-6
+        check([machine], machine[1], bins)

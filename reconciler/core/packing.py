@@ -1,16 +1,29 @@
 """Chooses the cheapest set of machines for a batch of jobs.
 
-Greedy rounds find a good packing, each learning from the last which jobs are awkward to place. A search then repacks
-the most wasteful machines, more of them each time, which for a small batch ends in the exact answer. Work is bounded
-by counting steps, so the same batch always gets the same machines.
+Greedy rounds find a good packing, each learning from the last which jobs are awkward to place. Where a limit on
+machines binds, the best fractional mix, rounded, gives another. A search then repacks the most wasteful machines, more
+of them each time, which for a small batch ends in the exact answer. Work is bounded by counting steps, so the same
+batch always gets the same machines.
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from math import inf, sqrt
 from operator import mul
 
-from reconciler.core.packing_bins import EPSILON, Bin, Machine, Option, floor_prices, options_for, total_price
+from reconciler.core.packing_bins import (
+    EPSILON,
+    Bin,
+    Machine,
+    Option,
+    fill,
+    floor_prices,
+    options_for,
+    preference,
+    total_price,
+)
+from reconciler.core.packing_mix import Mix, cheapest_mix
 from reconciler.core.packing_search import Search
 
 __all__ = ["Bin", "cheapest_packing", "fewest_bins"]
@@ -18,6 +31,7 @@ __all__ = ["Bin", "cheapest_packing", "fewest_bins"]
 _MOST_ROUNDS = 10
 _GREEDY_STEPS = 8000  # a round takes about one for each kind of job on each option
 _SEARCH_STEPS = 3000
+_MOST_KINDS_MIXED = 16
 _REPACKED_TOGETHER = (1, 2, 3, 5, 8, 13, 21, 34)
 
 
@@ -43,12 +57,20 @@ def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int |
     if room < 1:
         return None
     options = options_for(counts, bins)
-    search = Search(counts, options, _SEARCH_STEPS)
-    packings = [packing for packing in (*_rounds(counts, bins, options, room), fewest) if len(packing) <= room]
-    if not packings:
-        return search.cheaper(tuple(counts), room, inf) if room <= _REPACKED_TOGETHER[-1] else None
-    machines = min(packings, key=lambda packing: (round(total_price(packing, bins), 9), len(packing)))
-    return sorted(_repack(machines, bins, search, room))
+    greedy = [*_rounds(counts, bins, options, room), fewest]
+    starts = [_cheapest(greedy, bins, room)]
+    if len(greedy[0]) > room and len(counts) <= _MOST_KINDS_MIXED:
+        mix = cheapest_mix(counts, options, room, chain(*greedy))
+        starts.append(_cheapest(_rounded(mix, counts, bins, options, room), bins, room))
+    packings = [_repack(start, bins, Search(counts, options, _SEARCH_STEPS), room) for start in starts if start]
+    if not packings and room <= _REPACKED_TOGETHER[-1]:
+        return Search(counts, options, _SEARCH_STEPS).cheaper(tuple(counts), room, inf)
+    return _cheapest(map(sorted, packings), bins, room)
+
+
+def _cheapest(packings: Iterable[list[Machine]], bins: Sequence[Bin], room: int) -> list[Machine] | None:
+    fitting = (packing for packing in packings if len(packing) <= room)
+    return min(fitting, key=lambda packing: (round(total_price(packing, bins), 9), len(packing)), default=None)
 
 
 def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int) -> Iterator[list[Machine]]:
@@ -74,6 +96,21 @@ def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], r
         values = floor_prices(counts, options, surcharge)
 
 
+def _rounded(
+    mix: Mix, counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int
+) -> Iterator[list[Machine]]:
+    """Buys the mix's whole machines, or one fewer of each to leave more choice, and packs the jobs that remain."""
+    values = list(map(max, mix.values, floor_prices(counts, options)))
+    for held_back in (0, 1):
+        whole = [machine for machine, share in mix.shares for _ in range(int(share + 1e-6) - held_back)]
+        left = [count - sum(jobs[kind] for _, jobs in whole) for kind, count in enumerate(counts)]
+        for rest in (_greedy(left, options, values, mix.surcharge), fewest_bins(left, bins) or []):
+            yield whole + rest
+        spare = min(room - len(whole), _REPACKED_TOGETHER[-1])
+        if better := Search(left, options, _SEARCH_STEPS // 6).cheaper(tuple(left), spare, inf):
+            yield whole + better
+
+
 def _revalued(
     values: list[float], counts: Sequence[int], machines: list[Machine], bins: Sequence[Bin], surcharge: float
 ) -> list[float]:
@@ -90,14 +127,14 @@ def _revalued(
 def _greedy(counts: Sequence[int], options: list[Option], values: list[float], surcharge: float = 0.0) -> list[Machine]:
     """Keeps buying the machine that hosts the most value for its price."""
     left = list(counts)
-    preferences = [_preference(option, values) for option in options]
+    preferences = [preference(option, values) for option in options]
     # A deal seldom improves as jobs run out, so only the one at the head of the queue is worked out afresh.
     queue = [(0.0, 0, number) for number in range(len(options))]
     machines: list[Machine] = []
     while any(left):
         number = heapq.heappop(queue)[-1]
         option = options[number]
-        taken = _fill(option.capacity, preferences[number], left)
+        taken = fill(option.capacity, preferences[number], left)
         if not taken:
             continue
         value = sum(count * values[kind] for kind, count in taken.items())
@@ -111,22 +148,6 @@ def _greedy(counts: Sequence[int], options: list[Option], values: list[float], s
             machines += [(option.bin, tuple(jobs))] * copies
         heapq.heappush(queue, deal)
     return machines
-
-
-def _preference(option: Option, values: list[float]) -> list[tuple[int, int]]:
-    """Kinds and their sizes, by value per block; among near equals, the largest first."""
-    return sorted(option.sizes.items(), key=lambda entry: -values[entry[0]] / (entry[1] + 0.001))
-
-
-def _fill(free: int, preference: list[tuple[int, int]], left: list[int]) -> dict[int, int]:
-    taken = {}
-    for kind, size in preference:
-        if size <= free and left[kind]:
-            taken[kind] = min(left[kind], free // size)
-            free -= taken[kind] * size
-            if not free:
-                break
-    return taken
 
 
 def _repack(machines: list[Machine], bins: Sequence[Bin], search: Search, room: int) -> list[Machine]:

@@ -58,3 +58,19 @@ def floor_prices(counts: Sequence[int], options: Sequence[Option], surcharge: fl
 
 def total_price(machines: Sequence[Machine], bins: Sequence[Bin]) -> float:
     return sum(bins[index].price for index, _ in machines)
+
+
+def preference(option: Option, values: list[float]) -> list[tuple[int, int]]:
+    """Kinds and their sizes, by value per block; among near equals, the largest first."""
+    return sorted(option.sizes.items(), key=lambda entry: -values[entry[0]] / (entry[1] + 0.001))
+
+
+def fill(free: int, order: list[tuple[int, int]], left: Sequence[int]) -> dict[int, int]:
+    taken = {}
+    for kind, size in order:
+        if size <= free and left[kind]:
+            taken[kind] = min(left[kind], free // size)
+            free -= taken[kind] * size
+            if not free:
+                break
+    return taken

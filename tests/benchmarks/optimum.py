@@ -2,26 +2,28 @@
 
 from functools import cache
 from itertools import product
-from math import ceil, inf
+from math import inf
 from operator import sub
 
 _DEFAULT_CPUS = 2
 
 
+def _holds(hardware, gpus, gigabytes):
+    blocks, part = min(hardware.cpus, hardware.gpu_count), gpus / hardware.gpu_count
+    divides = hardware.cpus % blocks == hardware.gpu_count % blocks == gpus * blocks % hardware.gpu_count == 0
+    return divides and hardware.cpus * part >= _DEFAULT_CPUS and hardware.memory * part >= gigabytes
+
+
 class Optimum:
-    """`kinds` holds each kind of job as (GPUs, gigabytes). A machine has one block for each GPU."""
+    """`kinds` holds each kind of job as (GPUs, gigabytes). A block is one GPU, or more if the CPUs are fewer."""
 
     def __init__(self, offers, kinds):
         self._kinds = kinds
         self._machines = {}
         for offer in offers:
-            cpus, memory, _, gpus = offer.hardware[:4]
-            if cpus % gpus == 0:
-                holds = tuple(
-                    ceil(_DEFAULT_CPUS / count) <= cpus // gpus and size <= memory / gpus * count
-                    for count, size in kinds
-                )
-                self._machines[gpus, holds] = min(offer.price, self._machines.get((gpus, holds), inf))
+            hardware = offer.hardware
+            machine = hardware.gpu_count, tuple(_holds(hardware, *kind) for kind in kinds)
+            self._machines[machine] = min(offer.price, self._machines.get(machine, inf))
         self._on_one = cache(self._on_one)
         self.cost = cache(self.cost)
 

@@ -79,3 +79,10 @@ def test_ten_thousand_jobs_and_a_thousand_kinds_are_packed():
     check(cheapest_packing([5001, 3001, 2001], BINS), [5001, 3001, 2001], BINS)
     bins = [Bin(1.0, 192, tuple(kind % 90 + 1 for kind in range(1000)))]
     check(cheapest_packing([1] * 1000, bins), [1] * 1000, bins)
+
+
+def test_under_a_limit_middling_machines_are_chosen_over_dear_large_ones_that_make_room_for_small_ones():
+    bins = [Bin(2.0, 1, (1, None, None)), Bin(13.0, 4, (1, 2, 4)), Bin(38.0, 8, (1, 2, 4))]
+    packing = cheapest_packing([12, 36, 20], bins, max_bins=28)
+    check(packing, [12, 36, 20], bins, 28)
+    assert price(packing, bins) == 13 * 38 + 15 * 13

@@ -189,3 +189,10 @@ def test_repacking_keeps_each_job_within_its_own_regions():
         ("east", "us-east-1a"),
         ("west", "us-west-2a"),
     }
+
+
+def test_a_job_that_can_afford_only_a_share_does_not_stop_the_others_being_packed():
+    pool = fleet(blocks="auto", regions=["us-east-1"], resources=gpu("L4"))
+    sharers = (*tasks(1, 2, "aa"), *tasks(1, 2, "bb", max_price=3))
+    made = Scene(pool, *sharers, *tasks(2, 1, "cc"), *tasks(1, 2, "dd")).plan()
+    assert [kind for _, kind, _ in launches(made)] == ["g6.12xlarge"] * 2

@@ -18,7 +18,9 @@ from reconciler.spec.runs import Run
 
 # How many zones are tried for a cluster of unlike machines, and how many kinds of job a full fleet is repacked for.
 _ZONES_TRIED = 20
-_SQUEEZES_TRIED = 3
+_SQUEEZES_TRIED = 4
+# Further tries, shared by all fleets. One costs a unit for each kind of job that it has to repack.
+_SQUEEZE_ALLOWANCE = 150
 
 
 class Party(NamedTuple):
@@ -50,6 +52,7 @@ class Placer:
         self._rankings: dict[tuple[Need, tuple[str, ...] | None, Places], LaunchRanking] = {}
         self._failed_squeezes: set[tuple[Pool, Need]] = set()
         self._failures: Counter[Pool] = Counter()
+        self._allowance = _SQUEEZE_ALLOWANCE
 
     def start_over(self) -> None:
         """Forgets which fleets were full, since repacking may have changed that."""
@@ -124,13 +127,19 @@ class Placer:
         return None
 
     def _squeeze(self, pool: Pool, tenant: Tenant) -> bool:
-        tried = (pool, tenant.need) in self._failed_squeezes or self._failures[pool] >= _SQUEEZES_TRIED
-        if tried or not can_repack(pool):
+        is_further = self._failures[pool] >= _SQUEEZES_TRIED
+        if (
+            (is_further and self._allowance <= 0)
+            or (pool, tenant.need) in self._failed_squeezes
+            or not can_repack(pool)
+        ):
             return False
         if squeeze_in(self.floor, pool, tenant):
             return True
         self._failed_squeezes.add((pool, tenant.need))
         self._failures[pool] += 1
+        if is_further:
+            self._allowance -= len({one.need for room in pool.planned for one in room.tenants})
         return False
 
     def seat_all(self, pool: Pool, party: Party, launching: bool) -> Obstacle | None:

@@ -31,7 +31,7 @@ def can_repack(pool: Pool) -> bool:
 
 
 def make_cheaper(floor: Floor, pool: Pool) -> bool:
-    rooms = [room for room in _movable_rooms(pool) if not room.for_fleet]
+    rooms = [room for room in _movable_rooms(floor, pool) if not room.for_fleet]
     tenants = [tenant for room in rooms for tenant in room.tenants]
     if len(tenants) < 2:
         return False
@@ -44,7 +44,7 @@ def make_cheaper(floor: Floor, pool: Pool) -> bool:
 
 def squeeze_in(floor: Floor, pool: Pool, newcomer: Tenant) -> bool:
     """Finds other machines for the jobs planned so far, so that one more fits within `nodes.max` and the budget."""
-    rooms = _movable_rooms(pool)
+    rooms = _movable_rooms(floor, pool)
     tenants = [tenant for room in rooms for tenant in room.tenants]
     if not tenants:
         return False
@@ -56,8 +56,14 @@ def squeeze_in(floor: Floor, pool: Pool, newcomer: Tenant) -> bool:
     return True
 
 
-def _movable_rooms(pool: Pool) -> list[Room]:
-    return [room for room in pool.planned if room.tenants and all(map(is_movable, room.tenants))]
+def _movable_rooms(floor: Floor, pool: Pool) -> list[Room]:
+    """A job whose `max_price` covers a share but no whole machine stays where it is, and so do its neighbours."""
+
+    def can_move(tenant: Tenant) -> bool:
+        terms = floor.market.terms(pool, tenant.need)
+        return is_movable(tenant) and isinstance(terms, Terms) and terms.mask & floor.market.available != 0
+
+    return [room for room in pool.planned if room.tenants and all(map(can_move, room.tenants))]
 
 
 def _price(layout: Layout) -> float:
@@ -100,11 +106,11 @@ def _bins(floor: Floor, pool: Pool, terms: list[Terms]) -> tuple[list[Offer], li
             continue
         total = total_blocks(hardware, pool.fleet.blocks) or 1
         sizes = [table.get(hardware) for table in size_tables]
-        parts = [candidates]
-        for mask in {one.mask & candidates for one in terms}:
+        parts, masks = [candidates], [one.mask & candidates for one in terms]
+        for mask in (mask for mask in masks if mask and mask != candidates):
             parts = [half for part in parts for half in (part & mask, part & ~mask) if half]
         for part in sorted(parts):
-            suited = [one.mask & part != 0 for one in terms]
+            suited = [mask != 0 and (part == candidates or mask & part != 0) for mask in masks]
             if offer := next(market.launches(pool, terms[suited.index(True)], pool.anchor, part), None):
                 offers.append(offer)
                 fitting = tuple(size if ok else None for size, ok in zip(sizes, suited, strict=True))
