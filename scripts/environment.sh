@@ -9,6 +9,8 @@ install_into_venv() {
     if [ ! -e "$stamp" ]; then
         echo "Installing into .venv; this takes a minute, once." >&2
         .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --requirement "$1" --editable .
+        # pip compiles only what it copies, and where Python may not save bytecode every start would compile again.
+        .venv/bin/python -m compileall -q reconciler
         touch "$stamp"
     fi
 }

@@ -12,6 +12,8 @@ from reconciler.cli.options import group_options
 from reconciler.errors import ReconcilerError
 
 INTERRUPTED = 130
+# A plan makes a great many small objects and hardly any garbage.
+GC_THRESHOLDS = (400_000, 10, 10)
 
 EPILOG = """\b
 Examples:
@@ -39,9 +41,10 @@ for module in (setup, looking, changing, runs):
 
 
 def main() -> NoReturn:
-    # A plan makes a great many small objects and hardly any garbage.
-    gc.set_threshold(100_000, 20, 100)
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(*GC_THRESHOLDS)
+    code = run(sys.argv[1:])
+    gc.freeze()  # or Python spends a tenth of a second looking for garbage as it exits
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:
