@@ -8,6 +8,7 @@ import pytest
 
 from tests.testbed import kubernetes
 from tests.testbed.aws import AwsHarness
+from tests.testbed.forked import ForkedProject
 from tests.testbed.processes import eventually
 from tests.testbed.project import SMALL, Project, task
 
@@ -71,7 +72,7 @@ def project(cluster, tmp_path):
     cluster.add_node("cpu")
     cluster.add_node("h100-a", gpus=1)
     cluster.add_node("h100-b", gpus=1)
-    project = Project(tmp_path)
+    project = ForkedProject(tmp_path)
     project.write(SETTINGS, FLEET)
     return project
 
@@ -176,8 +177,7 @@ def test_an_evicted_task_on_two_nodes_is_retried_and_its_claim_outlives_its_file
     eventually(lambda: cluster.reap() or not cluster.list("pods", "wide")[1:])
     await_job(cluster, "wide", "Failed")
     assert "was interrupted" in project.apply().stdout
-    project.env["TEST_CLOCK_AHEAD"] = "60"
-    project.apply()
+    project.apply_later(60)
     for pod in cluster.bound_pods("wide", 2):
         cluster.finish(pod)
     await_job(cluster, "wide", "Complete")

@@ -8,6 +8,8 @@ import pytest
 
 from tests.testbed import slurm
 from tests.testbed.aws import AwsHarness
+from tests.testbed.forked import ForkedProject
+from tests.testbed.gpus import install
 from tests.testbed.processes import eventually, require
 from tests.testbed.project import SMALL, Project, task
 
@@ -17,17 +19,19 @@ THREE = ("fit", "eval", "plot")
 SECRET = "hunter2-of-the-team"
 
 
-class Team(Project):
-    """Its tasks note each start in a ledger, and run until they are let go."""
+class Team(ForkedProject):
+    """It works on the login node. Its tasks note each start in a ledger, and run until they are let go."""
 
     def __init__(self, folder, cluster):
-        super().__init__(folder)
+        super().__init__(
+            folder, env={"PATH": f"{folder}/bin:{cluster.commands}:{os.environ['PATH']}", "HOME": str(folder)}
+        )
         self.cluster, self.folder, self.name = cluster, folder, f"acme-{uuid.uuid4().hex[:6]}"
         self.write(self.settings(), FLEET)
         (folder / "ledger").touch()
 
     def settings(self, **backends):
-        return {"type": "settings", "name": self.name, "backends": {"slurm": self.cluster.settings, **backends}}
+        return {"type": "settings", "name": self.name, "backends": {"slurm": {"partition": "gpu"}, **backends}}
 
     def held(self, name, *then, gpu=1, **fields):
         hold = f"until [ -e {self.folder}/{name}.go ]; do sleep 0.1; done"
@@ -51,6 +55,17 @@ class Team(Project):
 
     def waits(self):
         return {one["target"]: one["code"] for one in self.json("plan")["waiting"]}
+
+
+class RemoteTeam(Team):
+    """It reaches the login node over SSH."""
+
+    run = Project.run
+
+    def __init__(self, folder, cluster):
+        super().__init__(folder, cluster)
+        self.env["PATH"] = os.environ["PATH"]
+        self.write(self.settings(slurm=cluster.settings))
 
 
 @pytest.fixture
@@ -81,7 +96,7 @@ def test_three_tasks_share_two_gpus_and_each_runs_once_even_if_the_state_is_lost
     assert team.run("logs", "fit").stdout == f"gpu 0, a file, secret of {len(SECRET)}\n"
     assert SECRET.encode() not in (team.home / team.name / "state.db").read_bytes()
     shutil.rmtree(team.home)
-    team.cluster.login.install("squeue", "true")  # Slurm has forgotten them too
+    install(team.folder / "bin", "squeue", "true")  # Slurm has forgotten them too
     team.apply()
     results = {name: (run["status"], run["exit_code"], run["attempts"]) for name, run in team.runs().items()}
     assert results == {"fit": ("done", 0, 1), "eval": ("failed", 7, 1), "plot": ("done", 0, 1)}
@@ -111,7 +126,7 @@ def test_removing_a_file_cancels_its_job_and_removing_the_fleet_lets_jobs_finish
 
 
 def test_a_lost_reply_starts_no_second_job_and_nothing_moves_while_slurm_is_out_of_reach(team):
-    login = team.cluster.login
+    team, login = RemoteTeam(team.folder / "laptop", team.cluster), team.cluster.login
     login.install("sbatch", f'{require("sbatch", "slurm-client")} "$@" >/dev/null; touch {team.folder}/sent; sleep 600')
     team.commit(team.held("fit"))
     with team.start("apply", "--yes") as process:
@@ -120,7 +135,7 @@ def test_a_lost_reply_starts_no_second_job_and_nothing_moves_while_slurm_is_out_
         try:
             _, error = process.communicate(timeout=100)
             assert (process.returncode, len(error.splitlines())) == (1, 1), error
-            assert (team.statuses(), team.actions()) == ({"fit": "unreachable"}, [])
+            assert (team.statuses(), team.json("plan", code=1)["actions"]) == ({"fit": "unreachable"}, [])
         finally:
             login.start()
     team.let_go("fit")
@@ -138,16 +153,13 @@ def test_a_preempted_task_on_two_nodes_is_retried(team):
     assert "Slurm preempted it" in team.apply().stdout
 
     team.let_go("wide")
-    team.settle(env={"TEST_CLOCK_AHEAD": "60"})
+    team.apply_later(60, "--wait", "--timeout", "150s")
     assert (team.runs()["wide"]["attempts"], len(team.starts())) == (2, 4)
     assert team.run("logs", "wide", "--rank", 1).stdout == f"rank 1 of 2 at {team.cluster.addresses[0]}\n"
 
 
 def test_what_the_cluster_cannot_do_is_explained_and_not_submitted(team):
-    """Here Slurm's commands are on this machine."""
-    team.env |= {"PATH": f"{team.cluster.commands}:{os.environ['PATH']}", "HOME": str(team.folder)}
     team.commit(
-        team.settings(slurm={"partition": "gpu"}),
         team.held("big", gpu=2),
         team.held("other", gpu="A100"),
         team.held("wide", nodes=3),
