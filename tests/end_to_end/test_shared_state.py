@@ -5,6 +5,7 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+from werkzeug.wrappers import Response
 
 from reconciler.errors import LeaseLost
 from reconciler.state import StatePlace, read_state, write_state
@@ -60,7 +61,8 @@ def test_six_runners_race_and_each_machine_is_launched_once_and_each_task_run_on
     commit = team.dev.push(pool(nodes=2), fleet(ssh_hosts(), ssh_hosts()), *tasks)
 
     runners = [team.runner() for _ in range(6)]
-    for racing in [runner.begin("apply", "--yes", "--lock-timeout", "3m") for runner in runners]:
+    commands = [("apply", "--yes", "--lock-timeout", "3m"), ("reconcile",)] * 3
+    for racing in [runner.begin(*command) for runner, command in zip(runners, commands, strict=True)]:
         racing.finish()
 
     team.runner().settle()
@@ -121,7 +123,7 @@ def test_a_held_lease_keeps_out_writers_but_not_readers_until_it_is_released_or_
 
 
 def test_a_wait_lets_others_in_and_carries_on_under_their_newer_commit(team, ssh_hosts):
-    dev, gate = team.dev, team.folder / "gate"
+    dev, gate = team.dev, team.gate
     dev.push(settings(state="git"), fleet(ssh_hosts()), team.task("first", until_there_is(gate)))
     waiting = team.runner("--depth=1").begin("apply", "--yes", "--create-state", "--wait", "--timeout", "150s")
     eventually(team.ran, lambda: waiting.output("stderr"))
@@ -131,6 +133,12 @@ def test_a_wait_lets_others_in_and_carries_on_under_their_newer_commit(team, ssh
     files = ["input.txt:~/input.txt"]
     newer = dev.push(team.task("second", "grep carried ~/input.txt", files=files, depends_on=["first"]))
     dev.apply("--lock-timeout", "1m")
+
+    # It also outlasts a server that is away for a while.
+    refused, serve = [], team.server.answer
+    team.server.answer = lambda request: refused.append(request) or Response("Away", 503)
+    eventually(lambda: len(refused) > 1, lambda: waiting.output("stderr"))
+    team.server.answer = serve
     gate.touch()
     waiting.finish()
 
@@ -246,10 +254,10 @@ def test_a_repository_given_by_url_is_looked_after_while_it_is_away_and_its_toke
 
     run("plan", "--out", runner.repo / "saved.json")
     run("apply", "--yes", "--create-state", "--wait")
-    team.dev.push(team.task("next", until_there_is(team.folder / "gate")), team.task("last", depends_on=["next"]))
+    team.dev.push(team.task("next", until_there_is(team.gate)), team.task("last", depends_on=["next"]))
     run("reconcile")
     team.server.refuse_with = 503
-    (team.folder / "gate").touch()
+    team.gate.touch()
     eventually(lambda: "cannot fetch" in run("reconcile", code=1) and "last" in team.ran())
     run("status", code=1)
     run("plan", "--state", "git", code=1)

@@ -99,6 +99,7 @@ class Team:
         self._numbers = itertools.count()
         self._ledger = folder / "ledger"
         self._ledger.touch()
+        self.gate = folder / "gate"  # for jobs to wait on; it is opened at the end, so that none is left waiting
         write_key(folder / "fleet-key")
         self.key = {"RECONCILER_SSH_KEY": (folder / "fleet-key").read_text()}
         self.dev = self.runner()
@@ -123,6 +124,7 @@ class Team:
         return sorted(self._ledger.read_text().split())
 
     def close(self):
+        self.gate.touch()
         for command in (command for checkout in self._checkouts for command in checkout.commands):
             command.process.kill()
 
