@@ -55,6 +55,9 @@ def destroy(desired: Desired, records: Records, target: str | None, now: float) 
         if target in (EVERYTHING, f"fleet/{instance.fleet}", f"instance/{instance.name}")
     ]
     jobs = [job for instance in doomed for job in draft.live_jobs_on(instance)]
+    if kind == "instance" and all(map(_is_silent, doomed)):
+        # Giving up on a dead machine must not take down a service's other replicas.
+        jobs = [job for job in jobs if job.label.kind != "service"]
     jobs += [job for job in draft.engine_jobs() if job.live and target == f"fleet/{job.label.fleet}"]
     gone = {f"run/{job.label.run}" for job in jobs if target != EVERYTHING} | (
         {target} if kind != "instance" else set()
@@ -69,9 +72,13 @@ def destroy(desired: Desired, records: Records, target: str | None, now: float) 
     return draft.freeze()
 
 
+def _is_silent(instance: Instance) -> bool:
+    return instance.unreachable_since is not None or not instance.surveyed
+
+
 def _doom(draft: Draft, instance: Instance, by_name: bool) -> None:
     """A machine that answers has its jobs stopped in good order first."""
-    silent = instance.unreachable_since is not None or not instance.surveyed
+    silent = _is_silent(instance)
     if instance.is_cloud and instance.in_service and silent:
         retire(draft, instance, "it was destroyed")
     elif by_name and silent:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import lru_cache
 
 import paramiko
 
@@ -21,6 +22,7 @@ CHUNK = 32768
 BEGIN = "--reconciler-output--"  # whatever comes before it is from the user's login files
 
 
+@lru_cache(maxsize=4)  # every idle host is asked the same
 def login_command(script: str) -> str:
     """Has `sh` run the script, in words that every login shell reads alike, csh and fish included."""
     escaped = re.sub(rb"[^ -~]|['\\!%]|^-", lambda byte: b"\\%03o" % byte[0][0], script.encode()).decode()

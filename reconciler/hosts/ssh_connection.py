@@ -148,6 +148,8 @@ class Connection:
         self._resources.callback(transport.close)
         options = transport.get_security_options()
         options.key_types = trust.prefer(options.key_types)
+        # With GCM, paramiko need not check each packet's MAC in Python.
+        options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
         transport.banner_timeout = transport.handshake_timeout = self._timeout + 1
         greeted = threading.Event()
         transport.start_client(greeted)

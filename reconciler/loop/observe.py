@@ -15,20 +15,28 @@ from reconciler.loop.edge import Edge
 from reconciler.spec.desired import Desired
 
 
-def observe(desired: Desired, records: Records, edge: Edge) -> tuple[World, tuple[Event, ...]]:
+def observe(
+    desired: Desired, records: Records, edge: Edge, everywhere: bool = False
+) -> tuple[World, tuple[Event, ...]]:
     sighting = Sighting(desired, records, edge.now(), edge.local_host)
-    _look_at_backends(desired, sighting, edge)
+    _look_at_backends(desired, sighting, edge, everywhere)
     _read_host_keys(desired, sighting, edge)
     sighting.see_hosts(_survey_hosts(desired, sighting.records, edge))
     world, events = sighting.world()
-    refs = sorted(refs_to_resolve(desired, world.records, edge.now()), key=str)
-    commits = dict(zip(refs, edge.each(lambda ref: edge.resolve_repo(*ref), refs), strict=True))
-    return replace(world, repo_commits=commits, plugin_engines=edge.plugin_engines), events
+    return replace(world, plugin_engines=edge.plugin_engines), events
 
 
 def remembered(records: Records, edge: Edge) -> World:
     """The world as the records have it, with nothing contacted."""
     return World(records, local_host=edge.local_host, plugin_engines=edge.plugin_engines)
+
+
+def with_repo_commits(desired: Desired, world: World, edge: Edge) -> World:
+    """Looks up, once in a pass, the branch of each run that may now start."""
+    wanted = refs_to_resolve(desired, world.records, edge.now()) if world.refreshed else set()
+    refs = sorted(wanted - world.repo_commits.keys(), key=str)
+    commits = dict(zip(refs, edge.each(lambda ref: edge.resolve_repo(*ref), refs), strict=True))
+    return replace(world, repo_commits={**world.repo_commits, **commits})
 
 
 def with_stock(world: World, edge: Edge) -> World:
@@ -44,8 +52,8 @@ def with_room_freed(world: World, calls: list[Action], edge: Edge) -> World:
     return replace(world, engines={**world.engines, **dict(zip(names, reports, strict=True))})
 
 
-def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge) -> None:
-    clouds = cloud_queries(desired, sighting.records, edge.plugin_engines)
+def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge, everywhere: bool) -> None:
+    clouds = cloud_queries(desired, sighting.records, edge.plugin_engines, everywhere)
     engines = engine_queries(desired, sighting.records, edge.plugin_engines)
 
     def survey(name: str) -> CloudReport | EngineReport | Unreadable:

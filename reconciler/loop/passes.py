@@ -15,7 +15,7 @@ from reconciler.errors import GuardRefused
 from reconciler.loop.admission import Proposal
 from reconciler.loop.edge import Edge
 from reconciler.loop.execute import perform
-from reconciler.loop.observe import observe, with_room_freed, with_stock
+from reconciler.loop.observe import observe, with_repo_commits, with_room_freed, with_stock
 from reconciler.spec.desired import Desired
 from reconciler.state import Session
 
@@ -36,6 +36,7 @@ class Brief:
     last_good: Callable[[], Desired | None] = lambda: None
     order: Order | None = None  # an edit to the records, such as a `destroy`
     only_endings: bool = False
+    everywhere: bool = False  # look even at the clouds that nothing on record uses
     review: guards.Review | None = None  # refuse a plan that goes beyond it
     cost_limit: guards.Review | None = None
     on_event: Callable[[Event], None] = lambda event: None
@@ -59,6 +60,7 @@ class PassResult:
 
 def plan_with_stock(desired: Desired, world: World, edge: Edge) -> tuple[World, Plan]:
     offers, notices = edge.offers()
+    world = with_repo_commits(desired, world, edge)
     made = plan(desired, world, offers, edge.now())
     if wants_stock(made, world):
         world = with_stock(world, edge)
@@ -99,7 +101,7 @@ class _Pass:
         records = commits.founded(before, brief.desired.settings.name, edge.new_epoch())
         if brief.proposal:
             records = brief.proposal.accepted(records)
-        world, seen = observe(brief.desired, records, edge)
+        world, seen = observe(brief.desired, records, edge, brief.everywhere)
         world = replace(
             world,
             records=brief.order(brief.desired, world.records, edge.now()) if brief.order else world.records,

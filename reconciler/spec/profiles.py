@@ -142,7 +142,9 @@ class LaunchFields(Model):
 
 class ProfileFields(LaunchFields):
     max_duration: Limit = Field(None, description="The longest a job may run; default `off`.")
-    stop_duration: Limit = Field(None, description="How long volumes get to detach before force is used, if ever.")
+    stop_duration: Limit = Field(
+        None, description="How long a stopped job gets to exit (default `10s`), and its volumes to detach unforced."
+    )
     creation_policy: Folded[Literal["reuse", "reuse-or-create"]] | None = Field(
         None, description="`reuse` never launches a machine; default `reuse-or-create`."
     )

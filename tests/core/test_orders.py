@@ -53,6 +53,15 @@ def test_a_machine_that_does_not_answer_is_terminated_at_once():
     ]
 
 
+def test_giving_up_on_a_dead_host_leaves_a_services_other_replicas_and_replaces_its_own():
+    scene = converged(hosts("a", "b", "c"), service(replicas=2))
+    scene.shells["lab-0"] = Unreadable("timed out")
+    scene.converge()
+    assert acts(destroyed("instance/lab-0", scene).converge(), "stop") == []
+    scene.after(60).converge()
+    assert (sorted(job.where for job in scene.live()), len(scene.starts())) == (["lab-1", "lab-2"], 3)
+
+
 def test_a_name_must_mean_exactly_one_thing():
     scene = converged(fleet(nodes=1), task("pool-0"))
     with pytest.raises(ReconcilerError, match=r"^there is no nothing; `reconciler status` lists what there is$"):

@@ -4,6 +4,7 @@ import pytest
 
 from reconciler.core.model.machines import SshAddress
 from reconciler.core.model.plans import Notice
+from reconciler.core.model.reports import Unreadable
 from reconciler.core.observing.queries import logins
 from tests.core.helpers import EIGHT_GPUS, Scene, acts, converged, hosts, seats, task
 
@@ -94,3 +95,19 @@ def test_a_wobble_in_measured_memory_is_not_drift(memory, drifts):
     scene.converge()
     reason = "its hardware changed from 64 CPUs, 512 GB, 8 x H100 to 64 CPUs, 500 GB, 8 x H100"
     assert [event.reason for event in scene.events if event.kind == "drift"] == [reason] * drifts
+
+
+def test_a_machine_under_two_names_gets_one_job_even_before_it_is_marked():
+    scene = Scene(hosts("a", "b"), task("one"), task("two"))
+    scene.shells |= {name: {"place": "here"} for name in ("lab-0", "lab-1")}
+    assert seats(scene.step()) == [("one", "lab-0")]
+    assert scene.instance("lab-1").problem == "it is the same machine as lab-0"
+
+
+@pytest.mark.parametrize(
+    ("causes", "stuck"), [(("host-key", "credentials"), True), (("host-key", "unreachable"), False)]
+)
+def test_a_wait_is_hopeless_only_if_every_host_bars_us(causes, stuck):
+    scene = converged(hosts("a", "b"))
+    scene.shells |= {f"lab-{number}": Unreadable("no", cause) for number, cause in enumerate(causes)}
+    assert [one.stuck for one in scene.commit(hosts("a", "b"), task()).plan().waiting] == [stuck]

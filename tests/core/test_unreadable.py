@@ -74,6 +74,7 @@ def test_a_run_on_a_silent_host_keeps_its_place_and_others_go_elsewhere():
     made = scene.after(DAY).commit(hosts("a", "b"), task(), task("next")).step()
     assert seats(made) == [("next", "lab-1")]
     message = "lab-0 cannot be reached, and it keeps its place there: timed out"
+    message += "; if it is gone for good, run `reconciler destroy instance/lab-0`"
     assert waits(made) == {"run/fit": ("unreachable", message, False)}
     assert made.notices == (Notice("instance/lab-0", "unreachable", "timed out"),)
     scene.shells.clear()

@@ -53,7 +53,8 @@ def _out_of_reach(draft: PlanDraft, job: Job) -> tuple[str, str] | None:
         return None
     instance = draft.instances[job.instance]
     if instance.unreachable_since is not None and instance.phase == "ready":
-        return "unreachable", f"{instance.name} cannot be reached, and it keeps its place there: {instance.problem}"
+        message = f"{instance.name} cannot be reached, and it keeps its place there: {instance.problem}"
+        return "unreachable", f"{message}; if it is gone for good, run `reconciler destroy instance/{instance.name}`"
     if instance.phase in ("pending", "provisioning"):
         return "provisioning", f"{instance.name} is starting"
     if not instance.in_service:
