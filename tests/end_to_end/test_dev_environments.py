@@ -18,7 +18,8 @@ def dev_environment(**fields):
 def read_until(stream, words):
     text = ""
     while words not in text:
-        assert (line := stream.readline()), f"it ended without saying {words!r}: {text}"
+        line = stream.readline()
+        assert line, f"it ended without saying {words!r}: {text}"
         text += line
     return text
 

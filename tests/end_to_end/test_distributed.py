@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.hosts.clock import Clock
 from tests.testbed.gpus import nvidia_smi
 from tests.testbed.namespaces import Network
 from tests.testbed.project import SMALL, task
@@ -167,3 +168,17 @@ def test_a_time_limit_is_changed_in_place_and_enforced_with_no_pass(rack, ssh_ho
     rack.run("reconcile")
     run = rack.runs()["long"]
     assert (run["status"], run["attempts"]) == ("failed", 1) and "max_duration" in run["reason"]
+
+
+def test_a_run_whose_gpu_idles_is_stopped_with_no_pass(rack, ssh_hosts, tmp_path):
+    host, started = ssh_hosts(), tmp_path / "started"
+    nvidia_smi(host.bin, 2).load(90, 5)
+    clock = Clock(host.bin)
+    policy = {"min_gpu_utilization": 10, "time_window": "5m"}
+    rack.commit(fleet(host), task("lazy", f"echo >{started}", "sleep 600", utilization_policy=policy))
+    rack.apply()
+    text_of(started)
+    clock.advance(10)
+    clock.advance(600, wait=False)
+    await_verdicts(host)
+    assert "utilization_policy" in rack.runs()["lazy"]["reason"]

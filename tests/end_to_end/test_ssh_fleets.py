@@ -153,3 +153,24 @@ def test_a_job_whose_host_is_cut_off_and_returns_ran_once_with_the_right_exit_co
     assert (run["status"], run["exit_code"], run["attempts"]) == ("failed", 7, 1)
     assert starts.read_text() == f"{host.home}\n"
     assert rack.logs("fit") == "meanwhile\n"
+
+
+def test_a_host_that_is_gone_for_good_is_given_up_on_request_and_its_task_is_not_run_again_unasked(
+    rack, ssh_hosts, tmp_path
+):
+    burnt, spare = ssh_hosts(), ssh_hosts()
+    starts = tmp_path / "starts"
+    rack.commit(fleet(burnt, spare), task("fit", f"echo $HOME >>{starts}", "sleep 600", retry=True))
+    rack.apply()
+    text_of(starts)
+
+    burnt.close()
+    rack.commit(fleet(spare))
+    assert "reconciler destroy instance/rack-0" in rack.apply().stdout
+    rack.run("destroy", "instance/rack-0", "--yes")
+    rack.apply()
+    instances, runs = rack.status("--no-refresh")
+    assert (list(instances), runs["fit"]["status"]) == (["rack-1"], "unknown")
+
+    rack.run("rerun", "fit")
+    assert text_of(starts, 2) == f"{burnt.home}\n{spare.home}\n"
