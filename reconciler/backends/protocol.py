@@ -63,7 +63,10 @@ class Cloud(Disks, Protocol):
         """Done holds a MachineReport. One token makes one machine, and a repeat reports it, even once gone."""
 
     def terminate(self, machine: MachineRef) -> Outcome:
-        """Done once the cloud has accepted it, or knows no such machine. Refuses one without our marks."""
+        """Done once the cloud has accepted it, or knows no such machine. Refuses one without our marks.
+
+        Done may hold a MachineReport, which proves that the machine was there even if no listing ever shows it.
+        """
 
     def relabel(self, machine: MachineRef) -> Outcome: ...
 

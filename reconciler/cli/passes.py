@@ -142,10 +142,10 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
         return commits.destroyed_at(orders.destroy(desired, records, target, now), here.newest_commit)
 
     if not yes:
-        show(plan_text(here.preview_order(order)))
+        show(plan_text(here.preview_order(order, everywhere=target is None)))
         confirm(f"Destroy {target or 'every run and machine'}?")
     writer = replace(writer, on_event=show_event)
-    afterwards = Brief(here.applied, only_endings=True)
+    afterwards = Brief(here.applied, only_endings=True, everywhere=target is None)
 
     def judge(latest: PassResult) -> Progress:
         return endings_left(latest.desired, latest.plan, time.time())

@@ -31,10 +31,10 @@ class Preview:
     refusals: tuple[Notice, ...] = ()
 
 
-def look(desired: Desired, stored: Records, edge: Connections, refresh: bool) -> World:
+def look(desired: Desired, stored: Records, edge: Connections, refresh: bool, everywhere: bool = False) -> World:
     records = commits.founded(stored, desired.settings.name, edge.new_epoch())
     try:
-        return observe(desired, records, edge)[0] if refresh else remembered(records, edge)
+        return observe(desired, records, edge, everywhere)[0] if refresh else remembered(records, edge)
     finally:
         edge.hang_up()
 
@@ -106,16 +106,16 @@ class Deployed:
     def applied(self) -> Desired:
         return self.workspace.last_good(self.database) or self.desired
 
-    def world(self, desired: Desired, refresh: bool) -> tuple[World, Connections]:
+    def world(self, desired: Desired, refresh: bool, everywhere: bool = False) -> tuple[World, Connections]:
         edge = self.workspace.connect(desired, self.place)
         stored = self.database.load(desired.runs)
         if other := guards.other_name(stored.deployment, self.place.name):
             raise ReconcilerError(other)
-        return look(desired, stored, edge, refresh), edge
+        return look(desired, stored, edge, refresh, everywhere), edge
 
-    def preview_order(self, order: Order) -> Plan:
+    def preview_order(self, order: Order, everywhere: bool) -> Plan:
         desired = self.applied
-        world, edge = self.world(desired, refresh=True)
+        world, edge = self.world(desired, refresh=True, everywhere=everywhere)
         world = replace(world, records=order(desired, world.records, edge.now()), only_endings=True)
         return plan_with_stock(desired, world, edge)[1]
 

@@ -108,20 +108,21 @@ class _Launch:
         return fault
 
 
-def terminate(api: Api, machine: MachineRef) -> None:
-    if find(api, machine) is None:
+def terminate(api: Api, machine: MachineRef) -> MachineReport | None:
+    if (instance := find(api, machine)) is None:
         # While an insert runs, not finding its machine proves nothing.
         history = api.operations_on(machine.zone, "instances", machine.cloud_id)
         if any(operation.operation_type == "insert" and is_running(operation) for operation in history):
             raise refusal("busy", f"GCP is still creating {machine.cloud_id}")
-        if find(api, machine) is None:
-            return
+        if (instance := find(api, machine)) is None:
+            return None
     try:
         fault = operation_fault(api.start("Instances.delete", zone=machine.zone, instance=machine.cloud_id))
     except Fault as refused:
         fault = refused
     if fault and fault.status != 404:
         raise fault
+    return replace(reports.machine_report(instance, machine.marks), state="ending")
 
 
 def relabel(api: Api, machine: MachineRef) -> None:

@@ -57,7 +57,7 @@ def _settle_instance(draft: Draft, action: Action, outcome: Outcome) -> None:
         draft.edit_instance(instance, idle_limit=action.request)
     elif action.kind == "terminate":
         # For a machine that no listing has shown yet, "no such machine" proves nothing.
-        draft.edit_instance(instance, shutting_down=instance.seen_at is not None)
+        draft.edit_instance(instance, shutting_down=instance.seen_at is not None or outcome.result is not None)
     elif isinstance(action.request, MachineRef):
         draft.edit_instance(instance, marks=action.request.marks)
 

@@ -24,8 +24,10 @@ def _volume_backends(desired: Desired, records: Records) -> set[str]:
     return {volume.backend for volume in desired.volumes.values()} | {one.backend for one in records.volumes.values()}
 
 
-def cloud_queries(desired: Desired, records: Records, plugin_engines: frozenset[str]) -> dict[str, CloudQuery]:
-    """A cloud that nothing uses, or ever left anything in, is not contacted."""
+def cloud_queries(
+    desired: Desired, records: Records, plugin_engines: frozenset[str], everywhere: bool = False
+) -> dict[str, CloudQuery]:
+    """A cloud that nothing uses, or ever left anything in, is contacted only for a full `destroy`."""
     deployment = records.deployment
     needed = {*clouds_in_use(desired, plugin_engines), *_volume_backends(desired, records)}
     needed |= {one.offer.backend for one in records.instances.values() if one.phase != "terminated"}
@@ -44,7 +46,7 @@ def cloud_queries(desired: Desired, records: Records, plugin_engines: frozenset[
             external_disks=tuple(_external_disks(desired, records, backend)),
         )
         for backend, cloud in cloud_settings(desired.settings).items()
-        if backend not in plugin_engines and (backend in needed or "*" in deployment.destroyed)
+        if backend not in plugin_engines and (everywhere or backend in needed or "*" in deployment.destroyed)
     }
 
 

@@ -33,8 +33,8 @@ grow_unmounted() (
   trap '' INT
   : >"$job/resizing"
   disk_step umount "$target"
-  disk_tool e2fsck -fp "$device"
-  [ $? -gt 1 ] || disk_tool resize2fs "$device" || echo "reconciler: volume $volume keeps its old size"
+  disk_tool e2fsck -fp "$device" >/dev/null
+  [ $? -gt 1 ] || disk_tool resize2fs "$device" >/dev/null 2>&1 || echo "reconciler: volume $volume keeps its old size"
   disk_step mount "$device" "$target"
 )
 
