@@ -136,8 +136,13 @@ def test_a_refused_submission_shows_why_and_is_tried_again():
     scene = OnCluster(task())
     scene.answer = lambda action: Refused("quota", "too many jobs")
     scene.step()
-    assert [job.reason for job in scene.status().runs[0].jobs] == ["too many jobs"]
+    assert [run.reason for run in scene.status().runs] == ["too many jobs"]
     assert len(acts(scene.plan(), "start")) == 1
+
+
+def test_a_service_that_is_not_ready_shows_the_engines_reason():
+    scene = serving().report("web", phase="pulling", ready=False, message="no such image")
+    assert [run.reason for run in scene.status().runs] == ["no such image"]
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,8 @@ def _next_call(draft: PlanDraft, job: Job) -> Action | None:
         return _start(draft, run, group, job)
     if job.phase == "queued":
         draft.wait(target, "queued", job.message or f"{job.engine} has not started it yet")
+    elif job.engine and job.message and (job.phase == "pulling" or (isinstance(run, Service) and not job.ready)):
+        draft.wait(target, "not-ready", job.message)
     limits = job_specs.limits_of(run)
     if job.instance and job.limits != limits:
         return _call("set-limits", job, "its limits changed; in place", limits)
@@ -124,6 +126,9 @@ def _start(draft: PlanDraft, run: Run, group: Group, job: Job) -> Action | None:
         draft.edit_job(job, phase="starting", limits=spec.limits)
     if job.outdated:
         reason = "its objects differ from git"
+    elif job.engine and job.message:
+        reason = "its submission failed, so it is repeated"
+        draft.wait(target, "not-submitted", job.message)
     else:
         reason = record.reason if job.phase == "assigned" else "its start was not confirmed, so it is repeated"
     return _call("start", job, f"{reason} (on {job.where})", request)

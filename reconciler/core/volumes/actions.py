@@ -48,6 +48,8 @@ def _existence(draft: PlanDraft, volume: VolumeRecord) -> Action | None:
         return _call(
             "create-volume", volume, f"{request.size} GB in {request.zone or request.region or volume.backend}"
         )
+    elif volume.phase == "submitted" and volume.backend in ENGINES and volume.device:
+        draft.wait(target, "provisioning", f"its claim {volume.device} is not bound yet")
     elif volume.phase == "submitted":
         draft.wait(target, "provisioning", "it is being created" if not volume.external else "it has not been read yet")
     elif not volume.external and request.size > volume.size:
