@@ -50,7 +50,7 @@ def apply(
     saved = read_plan(file) if file else None
     with metrics_written(metrics_file) as metrics:
         proposal = checked_proposal(workspace, overrides)
-        writer = Writer(workspace, workspace.place(proposal.desired.settings), "apply", lock_timeout or 0, create_state)
+        writer = Writer(workspace, workspace.place(proposal.desired.settings), "apply", lock_timeout, create_state)
         review = saved or (None if yes else ask_about(writer, proposal))
         see_through(writer, lambda writer: writer.apply(proposal, review), wait, timeout, metrics, cost_limit=saved)
 
@@ -122,7 +122,7 @@ def destroy(
     from reconciler.loop.writing import Writer
 
     with deployed(workspace) as here:
-        writer = Writer(workspace, here.place, "destroy", lock_timeout or 0, create_state)
+        writer = Writer(workspace, here.place, "destroy", lock_timeout, create_state)
         tear_down(writer, here, target, yes, (timeout or DESTROY_TIMEOUT) if wait else None)
 
 
@@ -147,7 +147,7 @@ def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, l
         if here.database.applied_commit() is None:
             raise click.ClickException("nothing has been applied yet; run `reconciler apply`")
         brief = Brief(here.applied, order=lambda desired, records, now: orders.rerun(desired, records, run, now))
-        writer = Writer(workspace, here.place, "rerun", lock_timeout or 0)
+        writer = Writer(workspace, here.place, "rerun", lock_timeout)
     see_through(writer, lambda writer: writer.look_after(brief), wait, timeout)
 
 

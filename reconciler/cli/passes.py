@@ -1,5 +1,6 @@
 """What a person sees of a pass: the question before, the lines during, and the verdict after."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -14,7 +15,7 @@ from reconciler.core.model.plans import Notice
 from reconciler.core.model.records import Records
 from reconciler.core.model.views import Status
 from reconciler.core.progress import Progress, endings_left, known_results, progress_of
-from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
+from reconciler.errors import GuardRefused, LeaseLost, ReconcilerError, RunFailed, StateLocked
 from reconciler.loop.admission import Overrides, Proposal
 from reconciler.loop.passes import Brief, PassResult
 from reconciler.loop.reading import Deployed, preview
@@ -47,7 +48,7 @@ def see_through(
     metrics: Metrics | None = None,
     cost_limit: Review | None = None,
 ) -> None:
-    seen = metrics or Metrics()
+    seen, started = metrics or Metrics(), time.monotonic()
     with live_progress() if wait else nullcontext(lambda status: None) as draw:
 
         def on_status(status: Status) -> None:
@@ -55,14 +56,15 @@ def see_through(
             draw(status)
 
         writer = replace(writer, on_event=show_event, on_status=on_status)
-        first = result = first_pass(writer)
+        first = _outwait_holder(writer, first_pass, timeout) if wait else first_pass(writer)
         _warn_of(first.passing)
         earlier = known_results(first.before)
 
         def judge(latest: PassResult) -> Progress:
             return progress_of(latest.desired, latest.plan, earlier, time.time()) if wait else Progress()
 
-        result, progress = writer.keep_at(first, Brief(first.desired, cost_limit=cost_limit), judge, timeout)
+        left = None if timeout is None else timeout - (time.monotonic() - started)
+        result, progress = writer.keep_at(first, Brief(first.desired, cost_limit=cost_limit), judge, left)
     assert seen.status is not None
     seen.ok = not result.errors
     _sum_up(seen.status, acted=bool(first.events) or result is not first)
@@ -70,6 +72,17 @@ def see_through(
         raise RunFailed("\n".join((*progress.failed, *progress.stuck)))
     if result.errors:
         raise ReconcilerError("\n".join(result.errors))
+
+
+def _outwait_holder(writer: Writer, first_pass: Callable[[Writer], PassResult], timeout: float | None) -> PassResult:
+    """Whoever waits for runs waits for the lock too, unless they said for how long."""
+    try:
+        return first_pass(writer)
+    except StateLocked as error:
+        if writer.lock_timeout is not None or isinstance(error, LeaseLost):
+            raise
+        say(str(error).partition("; ")[0], "Waiting")
+    return first_pass(replace(writer, lock_timeout=math.inf if timeout is None else timeout))
 
 
 def _sum_up(status: Status, acted: bool) -> None:

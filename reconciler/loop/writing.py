@@ -35,7 +35,7 @@ class Writer:
     workspace: Workspace
     place: StatePlace
     operation: str
-    lock_timeout: float = 0
+    lock_timeout: float | None = None
     create_state: bool = False
     on_event: Callable[[Event], None] = lambda event: None
     on_status: Callable[[Status], None] | None = None
@@ -55,7 +55,7 @@ class Writer:
             raise GuardRefused(why)
         try:
             with write_state(
-                place, self.operation, create=self.create_state, lock_timeout=self.lock_timeout
+                place, self.operation, create=self.create_state, lock_timeout=self.lock_timeout or 0
             ) as session:
                 brief = replace(
                     brief_for(session), on_event=self.on_event, last_good=lambda: workspace.last_good(session.database)

@@ -115,9 +115,10 @@ def test_a_held_lease_keeps_out_writers_but_not_readers_until_it_is_released_or_
 
     with write_state(git_state(team), "a short pass", create=False) as holder:
         holder.hold()
-        patient = dev.begin("apply", "--yes", "--wait", "--lock-timeout", "3m")
-        patient.process.join(1)
-        assert patient.process.is_alive() and team.ran() == []
+        dev.apply("--wait", "--lock-timeout", "0.2", code=3)
+        patient = dev.begin("apply", "--yes", "--wait")
+        eventually(lambda: "a short pass" in patient.output("stderr"))
+        assert team.ran() == []
     patient.finish()
     assert team.ran() == ["fit"]
 
@@ -130,8 +131,8 @@ def test_a_wait_lets_others_in_and_carries_on_under_their_newer_commit(team, ssh
 
     # Only the waiting runner is left to start this one, and its clone has neither the commit nor the file.
     dev.write_text("desired/input.txt", "carried")
-    files = ["input.txt:~/input.txt"]
-    newer = dev.push(team.task("second", "grep carried ~/input.txt", files=files, depends_on=["first"]))
+    code = {"files": ["input.txt:~/input.txt"], "repos": [{"local_path": "..", "path": "code"}]}
+    newer = dev.push(team.task("second", "cmp ~/input.txt code/desired/input.txt", depends_on=["first"], **code))
     dev.apply("--lock-timeout", "1m")
 
     # It also outlasts a server that is away for a while.
