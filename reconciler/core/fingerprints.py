@@ -63,7 +63,9 @@ def canonical(value: object, leave_out: frozenset[str] = _SECRET) -> Any:
             for name, field in vars(value).items()
             if field is not defaults[name] and field != defaults[name] and name not in leave_out
         }
-        return {name: field for name, field in fields.items() if field != {}}
+        # A section that is absent by default says something by being there, as a fleet's `resources: {}` does.
+        present = {name for name in fields if defaults[name] is None and isinstance(getattr(value, name), Model)}
+        return {name: field for name, field in fields.items() if field != {} or name in present}
     if isinstance(value, tuple):
         return [canonical(item, leave_out) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -139,3 +139,14 @@ def test_a_host_with_a_new_key_is_an_error_and_is_sent_nothing():
 def test_only_a_fleet_that_names_it_gets_this_machine():
     made = Scene(fleet("here", nodes=1, backends=["local"]), task()).plan()
     assert (seats(made), made.records.instances.popitem()[1].host) == ([("fit", "here-0")], "here")
+
+
+def test_bare_resources_are_an_edit_since_they_bring_minimums():
+    scene = converged(fleet(nodes=1)).commit(fleet(nodes=1, resources={}))
+    made = scene.step()
+    assert acts(made, "update", "terminate") == [
+        ("update", "fleet/pool", "resources changed; machines are replaced as they fall idle"),
+        ("terminate", "instance/pool-0", "it no longer meets its fleet's memory"),
+    ]
+    scene.converge()
+    assert acts(scene.commit(fleet(nodes=1)).plan()) == [("update", "fleet/pool", "resources changed; in place")]
