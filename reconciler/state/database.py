@@ -63,14 +63,15 @@ class Database:
         self._connection.close()
 
     def load(self, run_names: Collection[str] = ()) -> Records:
-        """Everything that is not finished history, and the named runs."""
+        """Everything that is not finished history, whatever its jobs refer to, and the named runs."""
         with self._using():
             jobs = self._by_key(Job, "jobs WHERE open = 1")
             names = json.dumps([*run_names, *{job.label.run for job in jobs.values()}])
+            machines = json.dumps([job.instance for job in jobs.values()])
             return Records(
                 deployment=self.deployment(),
                 fleets=self._by_key(FleetRecord, "fleets"),
-                instances=self._by_key(Instance, "instances WHERE open = 1"),
+                instances=self._by_key(Instance, f"instances WHERE open = 1 OR key IN {_NAMED}", machines),
                 runs=self._by_key(RunRecord, f"runs WHERE open = 1 OR key IN {_NAMED}", names),
                 jobs=jobs,
                 volumes=self._by_key(VolumeRecord, "volumes"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import ceil
 
 from reconciler.core.clouds import cloud_settings
 from reconciler.core.draft import PlanDraft
@@ -181,8 +182,11 @@ def _arm(draft: PlanDraft, instance: Instance, position: int) -> Action | None:
         limit = None
     elif fleet and not instance.draining:
         idle = idle_duration(fleet, instance.for_run, instance.idle_duration)
-        expects_work = any(job.phase == "assigned" for job in draft.jobs_on(instance))
-        limit = self_shutdown_after(fleet, idle, expects_work) if position > nodes_to_keep(draft, fleet) else None
+        promised = [job.created_at for job in draft.jobs_on(instance) if job.phase == "assigned"]
+        limit = self_shutdown_after(fleet, idle, bool(promised)) if position > nodes_to_keep(draft, fleet) else None
+        if limit and promised:
+            # A running timer keeps its count, so it may have used up this much before the job was given the machine.
+            limit += min(ceil(max(promised) - instance.created_at), limit)
     if limit == instance.idle_limit:
         return None
     reason = "it is to stay up when idle" if limit is None else f"it is to shut itself down after {span(limit)} idle"

@@ -34,7 +34,8 @@ def rename_fleets(draft: Draft) -> list[Action]:
             )
         for job in list(draft.jobs.values()):
             if job.label.fleet == old and job.live:
-                draft.edit_job(job, label=replace(job.label, fleet=name))
+                is_relabelled = job.engine is not None and job.label.kind == "service" and job.phase != "assigned"
+                draft.edit_job(job, label=replace(job.label, fleet=name), outdated=is_relabelled)
         actions.append(Action("rename", f"fleet/{name}", f"it keeps the machines of {old}"))
     return actions
 

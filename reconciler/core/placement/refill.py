@@ -1,6 +1,6 @@
 """Plans the machines that a fleet is short of its `nodes.min`, or of a `nodes.target` not yet reached."""
 
-from reconciler.core.fleets.kinds import nodes_of
+from reconciler.core.fleets.release import nodes_to_keep
 from reconciler.core.placement.floor import Floor
 from reconciler.core.placement.market import Terms
 from reconciler.core.placement.needs import Obstacle
@@ -8,8 +8,7 @@ from reconciler.core.placement.pools import Pool
 
 
 def _shortfall(floor: Floor, pool: Pool) -> int:
-    record = floor.draft.fleets.get(pool.name)
-    wanted = max(nodes_of(pool.fleet).min, record.filling_to if record else 0)
+    wanted = nodes_to_keep(floor.draft, pool.fleet)
     serving = sum(one.is_cloud and one.in_service and not one.draining for one in pool.machines)
     return wanted - serving - len(pool.planned) if pool.kind == "cloud" and not pool.closed else 0
 
