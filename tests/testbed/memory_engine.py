@@ -55,7 +55,7 @@ class MemoryEngine(JobPlace):
     @effect
     def create_volume(self, volume):
         name = f"claim-{volume.token[:12]}"
-        claim = DiskReport(name, volume.region, None, volume.size, "available", volume.name, volume.token)
+        claim = DiskReport(name, volume.region, None, volume.size, "available", volume.name, volume.token, None, name)
         return Done(self.claims.setdefault(name, claim))
 
     @effect

@@ -1,0 +1,10 @@
+"""The real loop, planner and state, in a world that lies. docs/guarantees.md says what this shows.
+
+world       what exists outside the process, and `repository` the commits
+process     one run of a command, which can be killed, paused or lied to at any boundary: see `fates`
+ledger      what is always true, with `run_once` for tasks
+moves       what can happen next, with `edits` for what a commit can change
+settling    what is true once the faults stop
+history     a list of moves, played and judged
+script      histories written by hand
+"""

@@ -1,0 +1,65 @@
+"""Plays many histories: python -m property_tests.simulation --histories 10000 --jobs 2"""
+
+import argparse
+import gc
+import logging
+import os
+import traceback
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+
+from property_tests.simulation.history import History, Violation
+
+
+def play(seed):
+    try:
+        return History.from_seed(seed).play()
+    except Violation as violation:
+        return violation.rule
+
+
+def explain(seed):
+    history = History.from_seed(seed)
+    if history.violation() is None:
+        print(f"History {seed} breaks no rule.")
+        return 0
+    shortest = history.shrunk()
+    violation = shortest.violation()
+    traceback.print_exception(violation.__cause__) if violation.__cause__ else None
+    print(f"{violation}\n{shortest}")
+    return 1
+
+
+def campaign(seeds, jobs):
+    reached, broken = Counter(), defaultdict(list)
+    with ProcessPoolExecutor(jobs) as pool:
+        for seed, result in zip(seeds, pool.map(play, seeds, chunksize=10), strict=True):
+            if isinstance(result, str):
+                broken[result].append(seed)
+                print(f"history {seed}: {result}", flush=True)
+            else:
+                reached += result
+    print("\n".join(f"{count:9,}  {what}" for what, count in sorted(reached.items())))
+    violations, seconds = sum(map(len, broken.values())), os.times().children_user + os.times().children_system
+    print(f"{len(seeds):,} histories in {seconds:.0f}s of CPU time; {violations} violations")
+    for rule, found in broken.items():
+        print(f"{rule}: {len(found)}; see --explain {found[0]}")
+    return int(bool(broken))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m property_tests.simulation")
+    parser.add_argument("--histories", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first history")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--explain", type=int, metavar="SEED", help="shrink one history and tell its story")
+    options = parser.parse_args()
+    logging.disable()
+    gc.set_threshold(100_000)
+    if options.explain is not None:
+        return explain(options.explain)
+    return campaign(range(options.first, options.first + options.histories), options.jobs)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

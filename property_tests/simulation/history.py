@@ -1,0 +1,117 @@
+"""A history is a seed for the first commit and a list of moves, each with a seed of its own. It replays exactly."""
+
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+from property_tests.simulation.edits import first_documents
+from property_tests.simulation.ledger import Ledger
+from property_tests.simulation.moves import MOVES, WEIGHTS, reconcile
+from property_tests.simulation.process import Fate, Process
+from property_tests.simulation.repository import Repository
+from property_tests.simulation.settling import settle
+from property_tests.simulation.world import World
+
+MOST_MOVES = 50
+
+
+class Violation(AssertionError):
+    @property
+    def rule(self):
+        return str(self).partition(":")[0]
+
+
+class Simulation:
+    def __init__(self, documents):
+        self.world, self.repository = World(), Repository()
+        self.ledger = Ledger(self.world)
+        self.story, self.reached = [], Counter()
+        self.push(documents)
+
+    @property
+    def last_sound_commit(self):
+        commits = reversed(self.repository.commits.values())
+        return next(one for one in commits if str not in map(type, one.documents.values()) and one.loaded.desired)
+
+    def push(self, documents, may_prune=False):
+        before = self.repository.head.documents if self.repository.commits else {}
+        self.repository.push(documents, may_prune)
+        changed = (file for file in sorted(before.keys() | documents.keys()) if before.get(file) != documents.get(file))
+        self.story += [(f"  {file}.yml:", documents.get(file, "removed")) for file in changed]
+        return True
+
+    def run(self, command, *args, fate=None):
+        self.story.append((f"  {command.__name__} at {self.world.now() % 10**6:.0f}", *args))
+        made = Process(self, fate or Fate(), Random(len(self.story))).run(command, *args)
+        self.story.append(("    ->", made))
+        self.reached.update(made.reached())
+        return made
+
+    def play(self, move, random):
+        self.story.append((move.__name__,))
+        self.world.clock.sleep(1)
+        if did := move(self, random):
+            self.story += [("  ", did)] if isinstance(did, str | list) else []
+            self.reached[f"move {move.__name__}"] += 1
+
+    def settle(self):
+        self.story.append(("the faults stop",))
+        self.reached[f"settled in {settle(self) or 0:2} passes"] += 1
+
+    def check(self):
+        if self.ledger.violations:
+            raise Violation(f"{self.ledger.violations[0]}\n{self.tell()}")
+
+    def tell(self):
+        return "\n".join(" ".join(map(str, line)) for line in self.story)
+
+
+class History(NamedTuple):
+    start: int
+    moves: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def from_seed(cls, seed):
+        random = Random(seed)
+        # Most faults need something to be running, so most histories begin with a pass or two.
+        moves = [reconcile] * random.choice([0, 1, 2, 2])
+        # And most need few moves, so short histories are the more likely.
+        length = 3 + int(random.expovariate(1 / 12))
+        moves += random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=min(length, MOST_MOVES - len(moves)))
+        return cls.of(moves, seed)
+
+    @classmethod
+    def of(cls, moves, seed):
+        random = Random(f"moves {seed}")
+        return cls(seed, tuple((move.__name__, random.getrandbits(16)) for move in moves))
+
+    def play(self):
+        """Returns what it reached, or raises Violation."""
+        sim = Simulation(first_documents(Random(self.start)))
+        try:
+            for name, seed in self.moves:
+                sim.play(MOVES[name], Random(seed))
+                sim.check()
+            sim.settle()
+        except Violation:
+            raise
+        except Exception as error:
+            raise Violation(f"{type(error).__name__} was raised: {error}\n{sim.tell()}") from error
+        sim.check()
+        return sim.reached
+
+    def violation(self):
+        try:
+            self.play()
+        except Violation as violation:
+            return violation
+        return None
+
+    def shrunk(self):
+        """Leaves out every move that it can while it breaks the same rule."""
+        history, rule = self, self.violation().rule
+        for position in (*reversed(range(len(self.moves))),) * 2:
+            shorter = history._replace(moves=history.moves[:position] + history.moves[position + 1 :])
+            if shorter != history and (violation := shorter.violation()) and violation.rule == rule:
+                history = shorter
+        return history

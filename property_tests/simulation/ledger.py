@@ -1,0 +1,195 @@
+"""What is always true of machines, GPUs and disks. Judged as it happens, from the world and never from our records."""
+
+from contextlib import contextmanager
+
+from property_tests.simulation.repository import is_cloud, node_limits
+from property_tests.simulation.run_once import RunOnce
+from property_tests.simulation.world import EXTERNAL_DISK
+from reconciler.backends.marks import VOLUME_LABEL
+from reconciler.core.model.reports import CloudReport, RegionReport
+
+
+class Ledger:
+    def __init__(self, world):
+        self.world, self.violations = world, []
+        self.tasks = RunOnce(world, self.violate)
+        self.process = self.call = None  # what is arriving just now
+        self.listed = set()  # machines and disks that some listing has shown
+        self.unaccounted = set()  # those that no state can know of until a listing shows them
+        self.maybe_renamed = set()  # machines whose label may name the wrong fleet
+        self.former_names = set()  # of fleets and volumes; no two have the same
+        self.inherited = set()  # machines that outlived a state
+        self.given_up = set()  # hosts whose jobs were destroyed by order, or were stopped while out of reach
+        self.deletable = set()  # names of the volumes whose deletion was asked for
+        self.disk_of = {}  # by volume name: the device that the last job got
+        world.aws.on_launch, world.aws.on_detach, world.on_start = self._launching, self._detaching, self._starting
+
+    def violate(self, rule, detail):
+        self.violations.append(f"{rule}: {detail}")
+
+    # What the simulation tells it:
+
+    def began(self, process):
+        self.world.clock.sleep(1)
+        self.tasks.began(process)
+        self._note_renames(process.commit)
+        kind, target = process.order or (None, None)
+        if kind == "destroy" and target and target.startswith("volume/"):
+            self.deletable.add(target.removeprefix("volume/"))
+        self.deletable |= {name for name, one in process.commit.volumes.items() if "auto_cleanup_duration" in one}
+        for name, volume in process.commit.volumes.items():
+            if old := volume.get("renamed_from"):
+                self.deletable |= {name, old} if {name, old} & self.deletable else set()
+                self.disk_of.pop(old, None)
+                self.disk_of.pop(name, None)
+        self.given_up |= {place for place in self.world.places if kind == "destroy" or not place.reachable}
+
+    def ended(self, process):
+        if process.commit:
+            self._note_renames(process.commit)
+            self.tasks.ended(process)
+        if process.result:
+            self.unaccounted -= process.listed
+
+    def state_lost(self):
+        aws = self.world.aws
+        self.unaccounted |= {one.id for one in (*aws.machines, *aws.disks) if aws.now() < one.hidden_until}
+        self.inherited |= {one.id for one in aws.machines}
+        self.tasks.state_lost()
+
+    @contextmanager
+    def watching(self, process, call):
+        self.process, self.call = process, call
+        disks = len(self.world.aws.disks)
+        if call.writes:
+            self._check_target(call)
+            if check := getattr(self, f"_before_{call.name}", None):
+                check(*call.args)
+        yield
+        for disk in self.world.aws.disks[disks:]:
+            self._created(disk)
+        self.process = self.call = None
+
+    def answered(self, process, call, outcome):
+        self.tasks.answered(process, call, outcome)
+        if isinstance(outcome, CloudReport):
+            for region in (one for one in outcome.regions.values() if isinstance(one, RegionReport)):
+                process.listed |= {one.cloud_id for one in (*region.machines, *region.disks)}
+            self.listed |= process.listed
+
+    # The rules:
+
+    @property
+    def _is_stale(self):
+        """A call that was on its way when its sender lost the lease cannot be called back."""
+        return self.process is not None and self.process.overtaken is self.call
+
+    def _accountable(self, things):
+        return [one for one in things if one.id not in self.unaccounted or one.id in self.process.listed]
+
+    def _check_target(self, call):
+        request = call.args[0]
+        named = {getattr(request, "cloud_id", None), getattr(getattr(request, "machine", None), "cloud_id", None)}
+        if theirs := named & self.world.strangers:
+            self.violate("something that is not ours was touched", f"{call.name} {theirs}")
+        if call.name == "join" and call.to.address not in self.process.commit.ssh_hosts:
+            self.violate("something that is not ours was touched", f"{call.name} {call.to.address}")
+
+    def _launching(self, machine):
+        if self._is_stale:
+            self.unaccounted.add(machine.id)
+            return
+        commit, marks = self.process.commit, machine.marks
+        others = self._accountable(self.world.machines)
+        spend = machine.request.offer.price + sum(one.request.offer.price for one in others if one.alive)
+        if spend > commit.budget:
+            self.violate("a launch passed the budget", f"${spend} an hour against ${commit.budget}")
+        fleet = next((one for one in commit.fleets.values() if marks.fleet in _names_of(one)), None)
+        if fleet is None or not is_cloud(fleet) or fleet.get("suspend"):
+            self.violate("a launch was not asked for", marks.fleet)
+            return
+        if fleet.get("reservation") not in (None, machine.reservation):
+            self.violate("a launch landed outside its reservation", f"{marks.fleet}-{marks.number}")
+        siblings = [one for one in others if one.marks.fleet in _names_of(fleet)]
+        if "renamed_from" not in fleet:
+            siblings = [one for one in siblings if one.id not in self.maybe_renamed]
+        if len(siblings) >= node_limits(fleet)[1]:
+            self.violate("a launch passed nodes.max", f"{fleet['name']} has {[one.id for one in siblings]} already")
+        unseen = [one for one in siblings if one.id not in self.listed and one.id not in self.maybe_renamed]
+        if any((one.marks.fleet, one.marks.number) == (marks.fleet, marks.number) for one in unseen):
+            self.violate("one intent made two machines", f"{marks.fleet}-{marks.number}")
+
+    def _note_renames(self, commit):
+        former = {one.get("renamed_from") for one in (*commit.fleets.values(), *commit.volumes.values())} - {None}
+        self.former_names |= former
+        self.maybe_renamed |= {one.id for one in self.world.machines if former and one.marks.fleet in former}
+
+    def _before_terminate(self, ref):
+        machine = self.world.aws.by_id.get(ref.cloud_id)
+        host = machine and self.world.hosts[machine.address]
+        if host and host.live_jobs and host not in self.given_up:
+            self.violate("a machine was terminated under its job", f"{machine.id} runs {host.live_jobs[0].id}")
+
+    def _before_start(self, job, payload):
+        self.tasks.sending(self.process, job.label)
+
+    def _before_submit(self, workload, payload):
+        label, cluster = workload.job.label, self.world.cluster
+        self.tasks.sending(self.process, label)
+        fleet = self.process.commit.fleets.get(label.fleet)
+        if fleet and label.id not in cluster.jobs and not self._is_stale and label.fleet not in self.former_names:
+            held = sum(job.label.blocks for job in cluster.live_jobs if job.label.fleet == label.fleet)
+            if held + label.blocks > node_limits(fleet)[1] and not self.tasks.is_recovering:
+                self.violate("a submission passed nodes.max", f"{label.id} on top of {held}")
+
+    def _starting(self, place, job):
+        self.tasks.starting(place, job)
+        if place is self.world.cluster:
+            return
+        running = [one for one in place.live_jobs if one.running]
+        gpus = [gpu for one in running for gpu in one.label.gpus]
+        ports = [one.label.port for one in running if one.label.port]
+        if len(set(gpus)) < len(gpus) or not set(gpus) <= set(place.gpu_ids) or len(set(ports)) < len(ports):
+            self.violate("a GPU or port is held twice", f"{gpus} and {ports} on {place.address}")
+        if sum(one.spec.share.cpus for one in running) > place.hardware.cpus:
+            self.violate("a block is held twice", f"{[one.id for one in running]} on {place.address}")
+        for mount in job.spec.disks:
+            self._mounting(place, job, mount)
+
+    def _mounting(self, place, job, mount):
+        disk = next(one for one in self.world.aws.disks if one.device == mount.device)
+        machine = self.world.machine_at(place)
+        users = [one.id for _, one in self.world.live_jobs if mount.device in (m.device for m in one.spec.disks)]
+        if users != [job.id]:
+            self.violate("a volume is held twice", f"{mount.name} by {users}")
+        if disk.attached_to != machine.id and not self._is_stale:
+            self.violate("a job started without its volume", f"{job.id} and {mount.name}")
+        if disk.id == EXTERNAL_DISK and mount.format_if_blank:
+            self.violate("something that is not ours was touched", f"{disk.id} may be formatted")
+        earlier = self.disk_of.get(mount.name, disk)
+        if earlier is not disk and mount.name not in self.deletable:
+            self.violate("a volume's data was lost", f"{mount.name} was {earlier.id} and is now {disk.id}")
+        self.disk_of[mount.name] = disk
+
+    def _detaching(self, disk, machine):
+        jobs = self.world.hosts[machine.address].live_jobs
+        users = [job.id for job in jobs if disk.device in (mount.device for mount in job.spec.disks)]
+        if users and not self._is_stale:
+            self.violate("a volume's data was lost", f"{disk.id} was detached under {users}")
+
+    def _before_delete_volume(self, volume):
+        if volume.name not in self.deletable:
+            self.violate("a volume's data was lost", f"{volume.name} was deleted unasked")
+
+    def _created(self, disk):
+        if self._is_stale:
+            self.unaccounted.add(disk.id)
+            return
+        name = disk.labels[VOLUME_LABEL]
+        unseen = [one for one in self._accountable(self.world.disks) if one.id not in self.listed and one is not disk]
+        if name not in self.former_names and any(one.labels[VOLUME_LABEL] == name for one in unseen):
+            self.violate("one intent made two disks", name)
+
+
+def _names_of(fleet):
+    return fleet["name"], fleet.get("renamed_from")

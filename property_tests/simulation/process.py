@@ -1,0 +1,257 @@
+"""One run of a command. Every call that leaves it crosses a boundary, where it can be killed, paused or lied to."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from property_tests.simulation.world import DEPLOYMENT
+from reconciler.core import commits, orders
+from reconciler.core.model.outcomes import Unknown
+from reconciler.errors import ReconcilerError
+from reconciler.loop import writing
+from reconciler.loop.admission import Overrides
+from reconciler.loop.passes import Brief
+from reconciler.loop.workspace import Workspace
+from reconciler.state import Database, Session, StatePlace
+from reconciler.state.envelope import Envelope
+from reconciler.state.errors import StateUnusable
+from reconciler.state.lease import Lease
+
+PLACE = StatePlace("s3://memory/state", DEPLOYMENT, Path("/nonexistent"))
+_READS = frozenset({"survey", "stock", "host_key", "read_log"})
+
+
+class Killed(BaseException):
+    """Like SIGKILL: nothing that the process does on its way out has any effect."""
+
+
+class Call(NamedTuple):
+    to: object  # a cloud adapter, a host, an engine or the store
+    name: str
+    args: tuple
+
+    @property
+    def writes(self):
+        return self.name not in _READS
+
+
+class Fate:
+    """What befalls a process. This one leaves it alone."""
+
+    def before(self, process, call):
+        """May return an outcome, in which case the call never arrives."""
+
+    def after(self, process, call, outcome):
+        return outcome
+
+
+class Process:
+    def __init__(self, simulation, fate, random):
+        self.world, self.ledger, self.repository = simulation.world, simulation.ledger, simulation.repository
+        self.fate, self.random = fate, random
+        self.commit = None  # the one that its pass acts on
+        self.order = None  # ("destroy" or "rerun", target)
+        self.dead = False
+        self.overtaken = None  # the call that was on its way when it was paused past its lease
+        self.listed = set()  # the ids of the machines and disks that its listings showed
+        self.effects = []  # the calls that arrived, apart from reads and writes of the state
+        self.events = []
+        self.result = self.error = None
+        self.workspace = _Workspace(self)
+
+    def run(self, command, *args):
+        with _state_in_memory(self):
+            try:
+                self.result = command(self, *args)
+            except Killed:
+                self.dead = True
+            except StateUnusable:
+                raise
+            except ReconcilerError as error:
+                self.error = error
+        self.ledger.ended(self)
+        return self
+
+    def kill(self):
+        self.dead = True
+        raise Killed
+
+    def cross(self, call):
+        if self.dead:
+            raise Killed
+        outcome = self.fate.before(self, call)
+        if outcome is None:
+            outcome = self._deliver(call)
+        return self.fate.after(self, call, outcome)
+
+    def _deliver(self, call):
+        if call.to is self.world.store:
+            return call.to.write(*call.args)
+        self.effects += [call] if call.writes else []
+        with self.ledger.watching(self, call):
+            outcome = getattr(call.to, call.name)(*call.args)
+        self.ledger.answered(self, call, outcome)
+        return outcome
+
+    def writer(self, place=PLACE):
+        return writing.Writer(self.workspace, place, "apply", create_state=True, on_event=self.events.append)
+
+    def reached(self):
+        """What it did, in words to be counted."""
+        yield "passes"
+        yield from (f"event {event.kind}" for event in self.events)
+        for call in self.effects:
+            yield f"call {call.name}"
+            if call.name in ("start", "submit"):
+                job = getattr(call.args[0], "job", call.args[0])
+                traits = {job.label.kind: True, "multi-node": job.label.ranks > 1, "with a volume": job.disks}
+                traits |= {"in a block": call.name == "start" and not job.share.whole}
+                traits |= {"on an SSH host": call.to in self.world.ssh_hosts}
+                yield from (f"call {call.name}, {trait}" for trait, has in traits.items() if has)
+            elif call.name == "launch" and call.args[0].reservation:
+                yield "call launch, reserved"
+        if self.error:
+            yield f"passes that met {type(self.error).__name__}"
+
+    def __str__(self):
+        calls = ", ".join(f"{call.name} {_subject(call)}".strip() for call in self.effects)
+        events = "".join(f"\n       {one.kind} {one.target}: {one.reason} {one.message}" for one in self.events)
+        return f"{calls or 'no effects'}{'; killed' if self.dead else ''}; {self.error or ''}{events}"
+
+
+def _subject(call):
+    request = getattr(call.args[0], "job", None) or getattr(call.args[0], "volume", call.args[0])
+    if marks := getattr(request, "marks", None):
+        return f"{marks.fleet}-{marks.number}"
+    return request.label.id if hasattr(request, "label") else getattr(request, "name", request)
+
+
+# The commands, as reconciler/cli/ puts them together.
+
+
+def reconcile(process):
+    outcome = writing.reconcile(process.workspace, Overrides(), process.writer)
+    process.error = outcome.error
+    return outcome.result
+
+
+def apply(process):
+    proposal = process.workspace.propose(process.repository.head.loaded, Overrides(allow_prune=True), revive=True)
+    return process.writer().apply(proposal)
+
+
+def destroy(process, target):
+    def order(desired, records, now):
+        return commits.destroyed_at(orders.destroy(desired, records, target, now), process.repository.head.id)
+
+    process.order = ("destroy", target)
+    return _look_after(process, order=order, only_endings=True)
+
+
+def rerun(process, target):
+    process.order = ("rerun", target)
+    return _look_after(process, order=lambda desired, records, now: orders.rerun(desired, records, target, now))
+
+
+def _look_after(process, **fields):
+    database = read_state(process.world)
+    applied = database and process.workspace.last_good(database)
+    return applied and process.writer().look_after(Brief(applied, **fields))
+
+
+class _Workspace(Workspace):
+    def __init__(self, process):
+        super().__init__()
+        vars(self).update(process=process, repository=process.repository)
+
+    def read(self, commit):
+        return self.repository.commits[commit].loaded
+
+    def place(self, settings, location=None):
+        return PLACE
+
+    def places(self, commit):
+        yield PLACE
+
+    def remember(self, place):
+        """There is only one."""
+
+    def connect(self, desired, place):
+        self.process.listed = set()
+        self.process.commit = self.repository.commits[desired.commit]
+        self.process.ledger.began(self.process)
+        return _Edge(self.process)
+
+
+class _Edge:
+    """The world's edge, with a boundary before everything behind it."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def __getattr__(self, name):
+        return getattr(self._process.world, name)
+
+    def cloud(self, name):
+        return _Remote(self._process, self._process.world.cloud(name))
+
+    def engine(self, name):
+        return _Remote(self._process, self._process.world.engine(name))
+
+    def host(self, instance, address):
+        return _Remote(self._process, self._process.world.host(instance, address))
+
+    def each(self, call, items):
+        """Threads could make these calls in any order."""
+        work = list(enumerate(items))
+        self._process.random.shuffle(work)
+        results = {position: call(item) for position, item in work}
+        for result in results.values():
+            if isinstance(result, Unknown) and result.message.startswith("unexpected"):
+                self._process.ledger.violate("a call raised", result.message)
+        return [results[position] for position in sorted(results)]
+
+
+class _Remote:
+    def __init__(self, process, to):
+        self._process, self._to = process, to
+
+    def __getattr__(self, name):
+        return lambda *args, **options: self._process.cross(Call(self._to, name, (*args, *options.values())))
+
+
+class _Store:
+    where = "memory"
+
+    def __init__(self, process):
+        self._process, self.read = process, process.world.store.read
+
+    def write(self, data, expected):
+        return self._process.cross(Call(self._process.world.store, "write", (data, expected)))
+
+
+def read_state(world):
+    found = world.store.read()
+    return found and Database(Envelope.parse(found.data, "memory").database("memory"))
+
+
+@contextmanager
+def _state_in_memory(process):
+    """Gives the commands the real lease and session, with no thread to renew them, over the world's store."""
+
+    @contextmanager
+    def write_state(place, operation, **_):
+        lease = Lease(_Store(process), operation, process.world.clock.timing())
+        try:
+            session = Session(lease)
+            with session.database:
+                yield session
+        finally:
+            lease.release()
+
+    before = writing.write_state, writing.read_state
+    writing.write_state, writing.read_state = write_state, lambda place: read_state(process.world)
+    try:
+        yield
+    finally:
+        writing.write_state, writing.read_state = before

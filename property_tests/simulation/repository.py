@@ -1,0 +1,102 @@
+"""A linear git history held in memory. Its files go through the real loader."""
+
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+from reconciler.core.model.records import CommitInfo
+from reconciler.spec.loading import load
+
+RUN_TYPES = ("task", "service", "dev-environment")
+_EXECUTED = ("type", "commands", "resources", "nodes", "volumes")
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Documents are keyed by file. A text in place of a mapping is a broken file."""
+
+    id: str
+    documents: dict = field(repr=False)
+    may_prune: bool = False
+
+    @cached_property
+    def loaded(self):
+        texts = {file: one if isinstance(one, str) else json.dumps(one) for file, one in self.documents.items()}
+        loaded = _load(tuple(sorted(texts.items())))
+        return replace(loaded, desired=loaded.desired and replace(loaded.desired, commit=self.id))
+
+    def named(self, *types):
+        """The ledger reads a commit this way, and so owes nothing to the product's reading of it."""
+        return {one["name"]: one for one in self.documents.values() if isinstance(one, dict) and one["type"] in types}
+
+    @cached_property
+    def fleets(self):
+        return self.named("fleet")
+
+    @cached_property
+    def runs(self):
+        return self.named(*RUN_TYPES)
+
+    @cached_property
+    def volumes(self):
+        return self.named("volume")
+
+    @cached_property
+    def versions(self):
+        """What each run executes."""
+        return {name: repr([run.get(key) for key in _EXECUTED]) for name, run in self.runs.items()}
+
+    @property
+    def budget(self):
+        return self.documents["settings"].get("budget", {}).get("hourly", float("inf"))
+
+    @cached_property
+    def ssh_hosts(self):
+        return {host for fleet in self.fleets.values() for host in fleet.get("ssh_config", {}).get("hosts", ())}
+
+
+@lru_cache(maxsize=4096)
+def _load(texts):
+    return load({f"desired/{file}.yml": text.encode() for file, text in texts}, {}, "desired")
+
+
+def is_cloud(fleet):
+    return "ssh_config" not in fleet and "backends" not in fleet
+
+
+def node_limits(fleet):
+    return fleet["nodes"]["min"], fleet["nodes"]["max"]
+
+
+class Repository:
+    """Answers what the loop asks of `reconciler.source.repository.Repository`."""
+
+    identity, worktree = "git.example/acme", None
+
+    def __init__(self):
+        self.commits = {}
+
+    @property
+    def head(self):
+        return next(reversed(self.commits.values()))
+
+    def push(self, documents, may_prune=False):
+        commit = Commit(f"{len(self.commits) + 1:08}", documents, may_prune)
+        self.commits[commit.id] = commit
+
+    def resolve(self, ref):
+        return ref if ref in self.commits else self.head.id
+
+    fetch = resolve
+
+    def info(self, commit):
+        return CommitInfo(commit, "ops", "Edit", 0.0)
+
+    def is_ancestor(self, older, newer):
+        return older <= newer
+
+    def trailers(self, since, commit, key):
+        return ["prune" for one in self.commits.values() if (since or "") < one.id <= commit and one.may_prune]
+
+    def ancestors(self, commit, limit):
+        return tuple(one for one in reversed(self.commits) if one < commit)[:limit]

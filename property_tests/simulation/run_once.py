@@ -1,0 +1,138 @@
+"""What is always true of tasks: an attempt starts once, and a task runs again only if somebody asked for that."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from reconciler.core.model.reports import CloudReport, EngineReport, HostReport, Unreadable
+
+RERUN, RETRY, WITHDRAWN = "rerun", "retry", "withdrawn"
+
+
+@dataclass
+class Attempt:
+    submitted_at: float
+    number: int
+    version: str
+    state: int  # how many states had been lost when it began
+    ranks: dict = field(default_factory=dict)  # where each ran, and its job
+    forgotten: bool = False  # a state was lost, and no mark was left to show it
+
+    @property
+    def jobs(self):
+        return [job for _, job in self.ranks.values()]
+
+
+class RunOnce:
+    def __init__(self, world, violate):
+        self.world, self.violate = world, violate
+        self.attempts = defaultdict(list)  # by task
+        # By task, when a pass last acted on each version of it, and on each other reason to run it again.
+        self.asked = defaultdict(dict)
+        self.destroyed = set()  # places whose record `destroy` may have dropped while they were silent
+        self.states_lost, self.lost_at = 0, 0.0
+        self.is_recovering = False
+        self._versions = {}  # by job id
+        self._views = defaultdict(set)  # by process: what it met, out of `mark`, `clean host` and `unreadable`
+
+    def began(self, process):
+        commit, now = process.commit, self.world.now()
+        kind, target = process.order or (None, None)
+        if self.is_recovering:
+            self._views[process] = set()
+        for name in commit.runs.keys() | self.asked.keys():
+            asked = self.asked[name]
+            asked[commit.versions.get(name, WITHDRAWN)] = now
+            if RETRY in commit.runs.get(name, ()):
+                asked[RETRY] = now
+            if kind == "destroy" or (kind, target) == (RERUN, name):
+                asked[RERUN if kind == RERUN else WITHDRAWN] = now
+        if kind == "destroy":
+            self.destroyed |= {place for place in self.world.ssh_hosts if not place.reachable}
+
+    def sending(self, process, label):
+        self._versions[label.id] = process.commit.versions[label.run]
+        self._forget_if_unmarked(process)
+
+    def answered(self, process, call, outcome):
+        if self.is_recovering and call.name == "survey":
+            self._views[process] |= set(_signs(outcome))
+
+    def ended(self, process):
+        self._forget_if_unmarked(process)
+        if process.result and "mark" in self._views.get(process, ()):
+            self.is_recovering = False
+
+    def state_lost(self):
+        self.states_lost, self.lost_at, self.is_recovering = self.states_lost + 1, self.world.now(), True
+        self._views.clear()
+
+    def version_of(self, job):
+        return self._versions[job.id]
+
+    def starting(self, place, job):
+        label = job.label
+        if label.kind != "task":
+            return
+        attempts = self.attempts[label.run]
+        this = next(
+            (one for one in attempts if (one.submitted_at, one.number) == (label.submitted_at, label.attempt)), None
+        )
+        if this is None:
+            this = Attempt(label.submitted_at, label.attempt, self._versions[job.id], self.states_lost)
+            if attempts and not attempts[-1].forgotten:
+                self._check_again(label.run, attempts[-1], this)
+            attempts.append(this)
+        if label.rank in this.ranks:
+            self.violate("an attempt started twice", job.id)
+        this.ranks[label.rank] = (place, job)
+
+    def _check_again(self, name, last, this):
+        asked = {reason for reason, time in self.asked[name].items() if time > last.submitted_at}
+        asked |= {RETRY} if self.asked[name].get(RETRY, 0) >= last.submitted_at else set()
+        outlived_its_state = last.state < self.states_lost
+        running = [job.id for place, job in last.ranks.values() if job.live and place not in self.destroyed]
+        if running and not outlived_its_state:
+            self.violate("a task runs twice at once", f"{running} has not ended")
+        if this.version != last.version or asked - {last.version, RETRY, WITHDRAWN}:
+            return
+        if outlived_its_state and self.asked[name].get(WITHDRAWN, 0) > self.lost_at:
+            return  # recovery speaks only for the tasks that are in git
+        if not self._reasons_for_another(last) & asked:
+            self.violate(
+                "a task ran again unasked", f"{name}, after {[(j.id, j.ending, j.exit_code) for j in last.jobs]}"
+            )
+
+    def _reasons_for_another(self, attempt):
+        """A result that went with its machine, before anyone could have stored it, is no result."""
+        is_whole = len(attempt.ranks) == attempt.jobs[0].label.ranks
+        there = [place for place in self.world.places if place not in self.destroyed]
+        known = all(
+            job.ending == "exited" and (job.collected or place in there) for place, job in attempt.ranks.values()
+        )
+        if not (is_whole and known):
+            return {RETRY, WITHDRAWN}
+        return {RETRY} if any(job.exit_code for job in attempt.jobs) else set()
+
+    def _forget_if_unmarked(self, process):
+        """With no mark to be seen, a lost state cannot be told from a new one."""
+        view = self._views.get(process)
+        if view is not None and "mark" not in view and ("unreadable" not in view or "clean host" in view):
+            for attempt in (one for attempts in self.attempts.values() for one in attempts):
+                attempt.forgotten |= attempt.state < self.states_lost
+
+
+def _signs(report):
+    match report:
+        case Unreadable():
+            yield "unreadable"
+        case CloudReport():
+            for region in report.regions.values():
+                if isinstance(region, Unreadable):
+                    yield "unreadable"
+                elif any(one.state != "gone" for one in region.machines) or any(one.name for one in region.disks):
+                    yield "mark"
+        case HostReport() | EngineReport():
+            if getattr(report, "mark", None) or getattr(report, "disks", ()) or any(job.label for job in report.jobs):
+                yield "mark"
+            elif isinstance(report, HostReport):
+                yield "clean host"

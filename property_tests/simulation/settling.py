@@ -1,0 +1,147 @@
+"""What is true once the faults stop: the world comes to match the commit, and then stays as it is."""
+
+from collections import Counter
+
+from property_tests.simulation import process
+from property_tests.simulation.repository import is_cloud, node_limits
+from property_tests.simulation.world import DAY, EXTERNAL_DISK, MINUTE
+from reconciler.backends.marks import VOLUME_LABEL
+
+# Passes this far apart outlast every back-off. Each task ends before the pass after the one that started it.
+INTERVAL = 30 * MINUTE
+MOST_PASSES = 12
+
+# Reasons to wait that only an edit or an operator can remove.
+_FOR_GOOD = frozenset(
+    {
+        *("suspended", "unknown", "breaker", "dependency", "dependency-failed"),
+        *("conflict", "no-offers", "no-fit", "no-fleets"),
+        *("engine-unsupported", "reservation-mismatch", "volume-missing", "volume-edit-refused"),
+    }
+)
+# And those that hold for as long as something else has the room.
+_FOR_ROOM = frozenset({"fleet-full", "budget", "reservation-full", "volume-busy", "queued", "draining"})
+
+
+def settle(sim):
+    """Returns how many passes it took."""
+    world = sim.world
+    world.mend()
+    if sim.repository.head is not sim.last_sound_commit:
+        sim.push(sim.last_sound_commit.documents)
+    for passes in range(1, MOST_PASSES + 1):
+        for place, job in world.live_jobs:
+            if job.running and job.label.kind == "task":
+                place.finish(job.id)
+        world.wait(INTERVAL)
+        made = sim.run(process.apply)
+        if not (gaps := list(differences(sim, made))):
+            sim.reached.update(f"left waiting: {one.code}" for one in made.result.plan.waiting)
+            if not any(one.code == "orphan" for one in made.result.plan.notices):  # those may yet shut themselves down
+                _check_that_it_stays(sim)
+            return passes
+    sim.ledger.violate(f"it did not converge in {MOST_PASSES} passes", "; ".join(gaps))
+    return None
+
+
+def _check_that_it_stays(sim):
+    sim.world.wait(4 * DAY)
+    later = sim.run(process.reconcile)
+    if later.effects or later.result.plan.actions:
+        sim.ledger.violate("a later plan was not empty", [(call.name, call.args) for call in later.effects])
+
+
+def differences(sim, made):
+    if made.result is None:
+        yield f"the pass failed: {made.error}"
+        return
+    plan, world = made.result.plan, sim.world
+    yield from (f"it would still {action.kind} {action.target}" for action in plan.actions)
+    yield from (f"{job.id} is running" for _, job in world.live_jobs if job.label.kind == "task" and job.running)
+    is_held = bool(world.machines or world.live_jobs)
+    for one in plan.waiting:
+        if not (one.code in _FOR_GOOD or (one.code in _FOR_ROOM and (one.stuck or is_held))):
+            yield f"{one.target} waits with {one.code}: {one.message}"
+    excused = {one.target for one in plan.waiting}
+    yield from _machines(sim, made, excused)
+    yield from _runs(sim, made, excused)
+    yield from _volumes(sim, made, excused)
+
+
+def _machines(sim, made, excused):
+    commit, world = made.commit, sim.world
+    reported = excused | {one.target for one in made.result.plan.notices if one.code == "orphan"}
+    fleets = {name: fleet for name, fleet in commit.fleets.items() if is_cloud(fleet)}
+    looks_at_the_cloud = fleets or any(volume["backend"] == "aws" for volume in commit.volumes.values())
+    counts = Counter()
+    for machine in world.machines:
+        marks = machine.marks
+        if {f"instance/{marks.fleet}-{marks.number}", f"fleet/{marks.fleet}"} & reported:
+            counts[marks.fleet] += marks.fleet in fleets and f"fleet/{marks.fleet}" in excused
+        elif marks.fleet in fleets and machine.alive:
+            counts[marks.fleet] += 1
+        elif looks_at_the_cloud or machine.id not in sim.ledger.inherited | sim.ledger.unaccounted:
+            yield f"{machine.id} is leaked"
+    for name, fleet in fleets.items():
+        low, high = node_limits(fleet)
+        if counts[name] < low and f"fleet/{name}" not in excused:
+            yield f"{name} has only {counts[name]} machines"
+        idle = [one for one in world.machines if one.marks.fleet == name and not world.hosts[one.address].live_jobs]
+        is_filling = f"fleet/{name}" in excused and fleet["nodes"]["target"] > low
+        spare = counts[name] > low and idle and "idle_duration" in fleet and not is_filling
+        if (counts[name] > high or spare) and not fleet.get("suspend"):
+            yield f"{name} still has {counts[name]} machines"
+
+
+def _runs(sim, made, excused):
+    commit, tasks, records = made.commit, sim.ledger.tasks, made.result.world.records
+    replicas = Counter()
+    for place, job in sim.world.live_jobs:
+        name = job.label.run
+        if tasks.version_of(job) == commit.versions.get(name):
+            replicas[name] += job.label.blocks if place is sim.world.cluster else 1
+        elif f"run/{name}" not in excused and not _is_out_of_sight(sim, commit, place):
+            yield f"{job.id} is not wanted"
+    for name, run in commit.runs.items():
+        record = records.runs.get(name)
+        if f"run/{name}" in excused or run.get("suspend") or (record and record.phase in ("failed", "terminated")):
+            continue
+        if run["type"] != "task":
+            if replicas[name] != run.get("replicas", 1) and not tasks.states_lost:
+                yield f"{name} has {replicas[name]} replicas"
+        elif not any(one.version == commit.versions[name] for one in tasks.attempts[name]):
+            yield f"{name} never ran"
+
+
+def _is_out_of_sight(sim, commit, place):
+    """A state that does not know a host or a cluster looks there only if the commit names it."""
+    tasks = sim.ledger.tasks
+    if place is sim.world.cluster:
+        return tasks.states_lost and not any("backends" in fleet for fleet in commit.fleets.values())
+    if place in sim.world.ssh_hosts:
+        return (tasks.states_lost or place in tasks.destroyed) and place.address not in commit.ssh_hosts
+    return tasks.states_lost and not any(map(is_cloud, commit.fleets.values()))
+
+
+def _volumes(sim, made, excused):
+    world = sim.world
+    sizes = {disk.labels[VOLUME_LABEL]: disk.size for disk in world.disks}
+    sizes |= {claim.name: claim.size for claim in world.cluster.claims.values()}
+    for name, volume in made.commit.volumes.items():
+        if "volume_id" in volume or f"volume/{name}" in excused:
+            continue
+        if "auto_cleanup_duration" in volume and name in sizes and not _is_wanted(made, name):
+            yield f"volume {name} has yet to be cleaned up"
+        if name not in sim.ledger.deletable and sizes.get(name, 0) < volume["size"]:
+            yield f"volume {name} has {sizes.get(name, 0)} GB"
+    mounted = {mount.device for _, job in world.live_jobs for mount in job.spec.disks}
+    for disk in (*world.disks, world.aws.disk(EXTERNAL_DISK)):
+        if disk.attached_to and disk.device not in mounted and disk.id in made.listed:
+            yield f"{disk.id} is attached for nothing"
+
+
+def _is_wanted(made, volume):
+    users = (name for name, run in made.commit.runs.items() if f"{volume}:/data" in run.get("volumes", ()))
+    records = made.result.world.records
+    mounted = any(job.live and volume in dict(job.label.volumes) for job in records.jobs.values())
+    return mounted or any(name not in records.runs or records.runs[name].live for name in users)

@@ -1,0 +1,123 @@
+"""Breaks the product on purpose, to show that the simulation's own random histories catch it."""
+
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from property_tests.simulation import moves
+from property_tests.simulation.history import History
+from reconciler.core.model.outcomes import Done
+from reconciler.core.model.reports import CloudReport, RegionReport
+from reconciler.core.observing.sightings import Sighting
+from reconciler.core.placement import booking
+from reconciler.loop import execute
+from reconciler.state import Database, Session
+
+
+def tamper_with_calls(patch, kind, edit):
+    """`edit` gives the request to send instead, or an outcome in place of the call."""
+    on_cloud = execute._on_cloud
+
+    def tampering(action, cloud):
+        edited = edit(action.request) if action.kind == kind else action.request
+        return edited if isinstance(edited, Done) else on_cloud(replace(action, request=edited), cloud)
+
+    patch.setattr(execute, "_on_cloud", tampering)
+
+
+def no_stored_intent(patch):
+    def without_intents(records):
+        kept = {key: one for key, one in records.instances.items() if not one.is_cloud or one.phase != "pending"}
+        jobs = {key: job for key, job in records.jobs.items() if job.engine or job.instance in kept}
+        return replace(records, instances=kept, jobs=jobs)
+
+    save = Session.save
+
+    def forgetful(session, before, after, *rest, **options):
+        save(session, without_intents(before), without_intents(after), *rest, **options)
+
+    patch.setattr(Session, "save", forgetful)
+
+
+def fresh_token_on_retry(patch):
+    sent, numbers = set(), count()
+
+    def freshen(request):
+        token = request.marks.token
+        if request.resolved is None:
+            sent.discard(token)  # an earlier history may have had the same one
+        elif token in sent:
+            token = f"{next(numbers):032}"
+        else:
+            sent.add(token)
+        return replace(request, marks=replace(request.marks, token=token))
+
+    tamper_with_calls(patch, "launch", freshen)
+
+
+def failed_listing_read_as_empty(patch):
+    see_cloud = Sighting.see_cloud
+
+    def credulous(sighting, backend, report, index):
+        if isinstance(report, CloudReport):
+            regions = {
+                name: one if isinstance(one, RegionReport) else RegionReport() for name, one in report.regions.items()
+            }
+            report = replace(report, regions=regions)
+        see_cloud(sighting, backend, report, index)
+
+    patch.setattr(Sighting, "see_cloud", credulous)
+
+
+def reservation_dropped(patch):
+    tamper_with_calls(
+        patch, "launch", lambda request: replace(request, reservation=None) if request.resolved else request
+    )
+
+
+def termination_never_sent(patch):
+    tamper_with_calls(patch, "terminate", lambda request: Done())
+
+
+def adapter_that_raises(patch):
+    tamper_with_calls(patch, "create-volume", lambda request: request.no_such_field)
+
+
+def held_gpus_ignored(patch):
+    grant_gpus = booking.grant_gpus
+    patch.setattr(booking, "grant_gpus", lambda ids, held, *rest: grant_gpus(ids, set(), *rest))
+
+
+def finished_tasks_forgotten(patch):
+    load = Database.load
+    patch.setattr(Database, "load", lambda database, run_names=(): load(database))
+
+
+# The moves that matter to each, which keeps the search short, with any commit and any seeds;
+# and the rules that it may be caught by.
+TWO_MACHINES = ("one intent made two machines", "a launch passed nodes.max", "a launch passed the budget")
+VARIANTS = {
+    no_stored_intent: ([moves.lag_listings, moves.crash, moves.reconcile], TWO_MACHINES),
+    fresh_token_on_retry: ([moves.lose_replies], TWO_MACHINES),
+    failed_listing_read_as_empty: ([moves.reconcile, moves.wait, moves.fail_listings, moves.reconcile], TWO_MACHINES),
+    reservation_dropped: ([moves.reconcile], ["a launch landed outside its reservation"]),
+    termination_never_sent: ([moves.reconcile], ["it did not converge"]),
+    adapter_that_raises: ([moves.reconcile], ["a call raised"]),
+    held_gpus_ignored: ([moves.reconcile], ["a GPU or port is held twice"]),
+    finished_tasks_forgotten: ([moves.reconcile], ["a task ran again unasked"]),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_simulation_catches(variant, monkeypatch):
+    played, rules = VARIANTS[variant]
+    histories = (History.of(played, seed) for seed in range(300))
+    with monkeypatch.context() as patch:
+        variant(patch)
+        caught = (
+            one for one in histories if (violation := one.violation()) and violation.rule.startswith(tuple(rules))
+        )
+        history = next(caught, None)
+    assert history is not None
+    assert history.violation() is None, "the sound product breaks the rule too"

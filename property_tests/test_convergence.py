@@ -1,0 +1,67 @@
+"""Any history of edits and faults keeps the rules, and then converges. `python -m property_tests.simulation` does more."""
+
+from collections import Counter
+from random import Random
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from property_tests.simulation.edits import first_documents
+from property_tests.simulation.history import MOST_MOVES, History, Simulation
+from property_tests.simulation.moves import MOVES, WEIGHTS
+from tests.testbed.memory_cloud_adapter import MemoryCloudAdapter
+
+SEEDS = st.integers(0, 2**16)
+# One rule, since Hypothesis has no weights for several.
+MOVE_NAMES = st.sampled_from([move.__name__ for move, weight in WEIGHTS.items() for _ in range(weight)])
+
+
+class FaultyWorld(RuleBasedStateMachine):
+    sim = None
+
+    @initialize(seed=SEEDS)
+    def make_the_first_commit(self, seed):
+        self.sim = Simulation(first_documents(Random(seed)))
+
+    @rule(move=MOVE_NAMES, seed=SEEDS)
+    def play(self, move, seed):
+        self.sim.play(MOVES[move], Random(seed))
+
+    @invariant()
+    def the_ledger_holds_no_violation(self):
+        self.sim.check()
+
+    def teardown(self):
+        if self.sim and not self.sim.ledger.violations:
+            self.sim.settle()
+            self.sim.check()
+
+
+def test_the_rules_hold_in_any_history_and_the_world_then_matches_the_commit():
+    run_state_machine_as_test(FaultyWorld, settings=settings(max_examples=50, stateful_step_count=MOST_MOVES))
+
+
+def test_the_first_histories_of_the_long_run_reach_every_move_and_every_call():
+    reached = sum((History.from_seed(seed).play() for seed in range(100)), Counter())
+    cloud_calls = {name for name in vars(MemoryCloudAdapter) if not name.startswith("_")} - {
+        "survey",
+        "stock",
+        "host_key",
+    }
+    calls = {
+        *cloud_calls,
+        "join",
+        "start",
+        "stop",
+        "set_limits",
+        "collect",
+        "arm",
+        "submit",
+        "cancel",
+        "launch, reserved",
+    }
+    calls |= {f"start, {trait}" for trait in ("service", "multi-node", "in a block", "with a volume", "on an SSH host")}
+    expected = {f"move {name}" for name in MOVES} | {f"call {name}" for name in calls}
+    expected |= {"event rename", "event recover", "event retry", "left waiting: budget", "passes that met LeaseLost"}
+    assert expected - reached.keys() == set()
