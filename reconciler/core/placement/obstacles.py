@@ -61,7 +61,7 @@ def why_not_fleet(placer: Placer, pool: Pool, party: Party) -> Obstacle | None:
         return None
     if obstacle.code == "fleet-full" and (too_small := _too_small(pool, party)):
         return too_small
-    if launching and obstacle.code == "fleet-full" and pool.machines:
+    if launching and obstacle.code == "fleet-full" and pool.machines and not party.multinode:
         misfit = _why_not_machines(placer.floor, pool, party)
         return (
             obstacle._replace(message=f"{obstacle.message}; {misfit.message}") if misfit.code == "no-fit" else obstacle
