@@ -8,10 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from reconciler.cli import GC_THRESHOLDS
 from tests.benchmarks import figures, peer, plans, prices, queries
 from tests.benchmarks.command import Command
 
-PARTS = ("plans", "queries", "passes", "cost", "hosts")
+PARTS = ("plans", "queries", "passes", "cost")
 
 
 def parse(arguments):
@@ -65,7 +66,7 @@ def measure(options, dstack, command):
 
 def main(arguments):
     options = parse(arguments)
-    gc.set_threshold(100_000, 20, 100)  # as the command does
+    gc.set_threshold(*GC_THRESHOLDS)
     machine = f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}"
     dstack = peer_of(options)
     print(f"D = {dstack.plan_seconds:.2f} s ({dstack.origin}); {machine}.\n\n{figures.HEADER}", flush=True)

@@ -89,11 +89,11 @@ def _fleet(backend, region, spot, model, machines):
     }
 
 
-def desired_of(documents):
-    loaded = load({path: text.encode() for path, text in as_files(documents).items()}, {}, "desired", "c0ffee")
+def desired_in(files):
+    loaded = load({path: text.encode() for path, text in files.items()}, {}, "desired", "c0ffee")
     assert loaded.desired, loaded.problems
     return loaded.desired
 
 
 def planned(index, documents):
-    return plan(desired_of(documents), World(Records(Deployment(SETTINGS["name"], "epoch"))), index, now=0)
+    return plan(desired_in(as_files(documents)), World(Records(Deployment(SETTINGS["name"], "epoch"))), index, now=0)

@@ -31,7 +31,9 @@ def median(usages):
 
 
 def as_files(documents):
-    return {f"desired/{one['name']}.yml": yaml.dump(one, Dumper=_DUMPER, sort_keys=False) for one in documents}
+    return {
+        f"desired/{one['type']}-{one['name']}.yml": yaml.dump(one, Dumper=_DUMPER, sort_keys=False) for one in documents
+    }
 
 
 def commit(folder, documents):

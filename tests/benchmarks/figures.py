@@ -12,7 +12,7 @@ class Figure(NamedTuple):
 
 
 def at_most(work, measured, value, limit, unit=""):
-    digits = 3 if value < 1.1 and not unit else 2
+    digits = 0 if value >= 100 else 2 if unit else 3
     return Figure(work, measured, f"{value:.{digits}f}{unit}", f"at most {limit:g}{unit}", value <= limit)
 
 

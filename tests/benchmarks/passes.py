@@ -2,13 +2,13 @@
 
 import time
 from collections import Counter
-from dataclasses import replace
 
 from reconciler.core.index import OfferIndex
 from reconciler.loop.connections import Connections
 from reconciler.loop.passes import Brief, run_pass
 from reconciler.state import StatePlace, write_state
-from tests.benchmarks.batches import desired_of
+from tests.benchmarks.batches import desired_in
+from tests.benchmarks.command import as_files
 from tests.benchmarks.figures import Figure, at_most
 from tests.testbed.memory_cloud import ZONES, MemoryCloud
 from tests.testbed.memory_edge import MemoryEdge
@@ -28,7 +28,11 @@ class Deployment:
     def __init__(self, home, edge, tasks):
         self.edge, self.cloud = edge, edge.add_cloud()
         self.place = StatePlace("local", SETTINGS["name"], home, None, home)
-        self.desired = desired_of([SETTINGS, *FLEETS, *map(_task, range(tasks))])
+        self._commit(tasks)
+
+    def _commit(self, tasks):
+        self.files = as_files([SETTINGS, *FLEETS, *map(_task, range(tasks))])
+        self.desired = desired_in(self.files)
 
     def one_pass(self):
         with write_state(self.place, "benchmark", create=True) as session:
@@ -46,25 +50,26 @@ class Deployment:
 
     def shrink_to(self, tasks):
         """The rest finish, leave git and give up their machines, which the cloud in time stops listing."""
-        kept = dict(list(self.desired.runs.items())[:tasks])
+        self._commit(tasks)
         for host in self.edge.hosts.values():
             for job in host.live_jobs:
-                if job.label.run not in kept:
+                if job.label.run not in self.desired.runs:
                     host.finish(job.id)
-        self.desired = replace(self.desired, runs=kept)
         self.converge()
-        self.one_pass()
-        for machine in self.cloud.machines:
-            machine.forgotten = not machine.alive
+        for _ in range(2):  # one sees the machines gone, and the next prunes the history
+            self.edge.clock.sleep(self.edge.heartbeat + 1)
+            self.one_pass()
+        self.cloud.machines[:] = self.cloud.live_machines
 
     def quiet_pass(self, repeat):
-        """The median seconds of a pass that finds nothing to do, and the calls that it makes of the cloud."""
+        """The median CPU seconds of a pass that finds nothing to do, and the calls that it makes of the cloud."""
         seconds = []
         for _ in range(repeat):
             self.edge.clock.sleep(60)
-            calls, started = len(self.cloud.requests), time.perf_counter()
+            calls, started = len(self.cloud.requests), time.process_time()
+            self.desired = desired_in(self.files)  # cron starts afresh each time
             result = self.one_pass()
-            seconds.append(time.perf_counter() - started)
+            seconds.append(time.process_time() - started)
             assert not result.events and not result.plan.actions, "nothing changes"
         return sorted(seconds)[repeat // 2], len(self.cloud.requests) - calls
 
@@ -82,18 +87,18 @@ def _running(home, tasks):
 
 def steady_figures(scratch, few=1_000, many=10_000):
     base, base_calls = _running(scratch / "few", few).quiet_pass(repeat=3)
-    yield Figure(f"no-change pass, {few:,} machines and jobs", f"{base:.2f} s")
+    yield Figure(f"no-change pass, {few:,} machines and jobs", f"{base:.2f} s of CPU")
 
     large = _running(scratch / "many", many)
     seconds, calls = large.quiet_pass(repeat=1)
     work = f"no-change pass, {many:,}: time for each machine, over that at {few:,}"
-    yield at_most(work, f"{seconds:.2f} s", seconds / many / (base / few), SLACK, " times")
+    yield at_most(work, f"{seconds:.2f} s of CPU", seconds / many / (base / few), SLACK, " times")
     yield Figure("cloud calls in those passes", f"{base_calls} and {calls}", "", "the same", calls == base_calls)
 
     large.shrink_to(few)
     seconds, _ = large.quiet_pass(repeat=3)
     work = f"no-change pass, {few:,}, after {many - few:,} others have finished"
-    yield at_most(work, f"{seconds:.2f} s", seconds / base, SLACK, " times")
+    yield at_most(work, f"{seconds:.2f} s of CPU", seconds / base, SLACK, " times")
 
 
 class SlowEdge(MemoryEdge):

@@ -1,0 +1,67 @@
+"""The benchmarks still run, at a tiny size, and their checks can fail. No time is asserted."""
+
+import json
+
+import pytest
+
+from tests.benchmarks import __main__ as benchmarks
+from tests.benchmarks import batches, passes, peer, plans, prices, queries
+from tests.benchmarks.command import Command
+from tests.testbed.catalog import CATALOG_DIR
+
+L4 = {"type": "fleet", "nodes": "0..", "regions": ["us-east-1"], "spot_policy": "on-demand", "resources": {"gpu": "L4"}}
+
+
+@pytest.fixture
+def command(tmp_path):
+    return Command(tmp_path, CATALOG_DIR)
+
+
+def verdicts(figures):
+    return [figure.met for figure in figures]
+
+
+def test_plans_are_measured_from_outside(command):
+    *_, memory = figures = list(plans.figures(command, peer.ASSUMED, sizes=[(30, 6, 0.5)], repeat=1))
+    assert len(figures) == 4
+    assert memory.met
+
+
+def test_the_table_gives_ratios_to_the_peer_and_a_missed_goal_fails(tmp_path, capsys, monkeypatch):
+    filters = {name: {"dstack_cached_filter": {"wall_ms": 1e-6}} for name in queries.QUERIES}
+    report = {"dstack": "0.22.5", "server": {"plan_20_fleets": {"cli": {"wall_ms": 1500}}}, "in_process": filters}
+    (saved := tmp_path / "peer.json").write_text(json.dumps(report))
+    monkeypatch.setattr("gc.set_threshold", lambda *_: None)
+    assert benchmarks.main(["--catalog", str(CATALOG_DIR), "--peer-json", str(saved), "--only", "queries"]) == 1
+    first, *_, last = capsys.readouterr().out.splitlines()
+    assert first.startswith("D = 1.50 s")
+    assert last.endswith("| at least 1,000 | **no** |")
+
+
+def test_a_quiet_pass_makes_as_many_cloud_calls_for_many_machines_as_for_few(tmp_path):
+    figures = {figure.work: figure for figure in passes.steady_figures(tmp_path, few=2, many=20)}
+    assert figures["cloud calls in those passes"].met
+
+
+def test_launches_go_through_the_thread_pool(tmp_path):
+    (figure,) = passes.launch_figures(tmp_path, machines=5, delay=0.001)
+    assert figure.work == "launch 5 machines at 1 ms a call"
+
+
+def test_a_wrong_price_is_named(command):
+    def case(name, gpu, price):
+        run = {"type": "task", "name": name, "commands": ["fit"], "fleets": [name], "resources": {"gpu": gpu}}
+        return {"id": name, "input": {"fleet": L4 | {"name": name}, "run": run}, "expected": {"price": price}}
+
+    (figure,) = prices.pair_figures(command, [case("right", 1, 0.8), case("waits", "T4", None), case("off", 4, 0.8)])
+    assert (figure.measured, figure.ratio, figure.met) == ("wrong: off", "2 of 3", False)
+
+
+def test_cost_is_given_as_a_ratio_to_the_optimum(command):
+    batch = {"fleet": L4 | {"name": "pool", "blocks": "auto"}, "jobs": [{"count": 2, "resources": {"gpu": 2}}]}
+    case = {"input": batch, "expected": {"optimum": 4.5 / 1.05, "one_machine_per_job": 9}}
+    assert verdicts(prices.packing_figures(command, [case])) == [False, True]
+
+
+def test_fresh_batches_host_all_that_their_limits_allow_at_the_optimum(command):
+    assert verdicts(batches.figures(queries.load_index(command), count=25)) == [True] * 5
