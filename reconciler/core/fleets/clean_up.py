@@ -43,7 +43,7 @@ def _why_due(draft: Draft, place: Region) -> str | None:
     if (wanted := _rules_wanted(draft, backend)) is None:
         return None
     if place in draft.deployment.littered:
-        which = "a cluster's machine" if _is_occupied(draft, place) else "our last machine"
+        which = "a machine" if _is_occupied(draft, place) else "our last machine"
         return f"{which} in {region} is gone"
     if draft.deployment.rules.get("/".join(place)) != wanted:
         return f"the network rules in {region} are brought in line with ssh_from"

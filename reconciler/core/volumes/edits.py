@@ -75,7 +75,7 @@ def _follow_removal(draft: PlanDraft, record: VolumeRecord) -> None:
         del draft.volumes[record.name]
         if not draft.deployment.has_destroyed(target):
             draft.actions.append(Action("remove", target, "it is no longer in git; no disk is deleted"))
-    elif record.phase != "deleting" and not record.external:
+    elif record.phase not in ("deleting", "failed") and not record.external:
         cost = "" if (dollars := monthly_cost(record)) is None else f", at about ${dollars:.2f} a month"
         message = f"it is no longer in git and its disk is kept{cost}; `reconciler destroy {target}` deletes it"
         draft.warn(target, "volume-kept", message)
