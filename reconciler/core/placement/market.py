@@ -172,7 +172,8 @@ class Market:
         if isinstance(stock, RegionStock) and not reservation:
             if (quota_family(offer), offer.spot) in stock.no_quota or self._missing_driver(offer):
                 return []
-            sold = offer.zones if stock.zones_by_type is None else stock.zones_by_type.get(offer.instance_type, ())
+            by_type = stock.zones_by_type
+            sold = offer.zones or stock.zones if by_type is None else by_type.get(offer.instance_type, ())
             zones = [zone for zone in sorted(sold) if zone in stock.zones]
         elif not zones:
             named = [zone.lower() for zone in allowed or () if zone_is_in(zone.lower(), offer.region)]
