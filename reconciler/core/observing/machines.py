@@ -1,5 +1,6 @@
 """Brings cloud machines' records up to date with a listing."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -31,13 +32,19 @@ def absorb_listing(
     """`known` are the instances on record in the region that was listed."""
     by_cloud_id = {instance.cloud_id: instance for instance in known if instance.cloud_id}
     by_token = {instance.id: instance for instance in known if not instance.cloud_id}
+    numbers: defaultdict[str, set[int]] = defaultdict(set)
+    for one in draft.instances.values():
+        if one.phase != "terminated":
+            numbers[one.fleet].add(one.number)
     for report in sorted(reports, key=lambda report: (report.state == "gone", report.cloud_id)):
         if instance := by_cloud_id.pop(report.cloud_id, None) or by_token.pop(report.marks.token, None):
             if draft.now - (instance.seen_at or 0) > HEARTBEAT and report.state in ("booting", "running"):
                 draft.edit_instance(instance, seen_at=draft.now)
             see_machine(draft, instance, report)
         elif report.state not in ("ending", "gone"):
-            see_machine(draft, _adopt(draft, backend, report, index), report)
+            adopted = _adopt(draft, backend, report, index, numbers[report.marks.fleet])
+            numbers[adopted.fleet].add(adopted.number)
+            see_machine(draft, adopted, report)
     for instance in (*by_cloud_id.values(), *by_token.values()):
         _miss(draft, instance)
 
@@ -121,13 +128,12 @@ def _miss(draft: Draft, instance: Instance) -> None:
         mark_gone(draft, instance)
 
 
-def _adopt(draft: Draft, backend: str, report: MachineReport, index: OfferIndex) -> Instance:
+def _adopt(draft: Draft, backend: str, report: MachineReport, index: OfferIndex, taken: set[int]) -> Instance:
     """A machine with our marks that no record knows: the state was lost, or a pass that lost its lease launched it."""
     marks = report.marks
     of_type = index.by_backend.get(backend, 0) & index.by_type.get(report.instance_type.lower(), 0)
     alike = (offer for offer in index.cheapest_first(of_type) if has_gpus(offer, report.gpu_count, report.gpu_name))
     hardware = next((offer.hardware for offer in alike), UNPROBED)
-    taken = {one.number for one in draft.instances.values() if one.fleet == marks.fleet and one.phase != "terminated"}
     in_use = marks.token in draft.instances and draft.instances[marks.token].cloud_id != report.cloud_id
     instance = Instance(
         id=draft.new_token() if in_use else marks.token,
