@@ -1,0 +1,49 @@
+"""A set of stored data: where its parts are, and how a repository and job folders get into it and out again."""
+
+import io
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+from tests.testbed.forked import ForkedProject
+from tests.testbed.project import git
+
+SETS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+
+
+def save_repository(project, path):
+    """As text, which gives the same commit ids when it is read back."""
+    path.write_text(git(project.repo, "fast-export", "main") + "\n")
+
+
+def restore_repository(path, folder):
+    project = ForkedProject(folder)
+    subprocess.run(["git", "-C", project.repo, "fast-import", "--quiet"], input=path.read_bytes(), check=True)
+    git(project.repo, "checkout", "--quiet", "--force", "main")
+    return project
+
+
+def on_slurm(project, cluster):
+    """Makes this machine the login node. Returns the folder that holds the jobs."""
+    project.env |= {"PATH": f"{cluster.commands}:{os.environ['PATH']}", "HOME": str(project.repo.parent)}
+    return project.repo.parent / ".reconciler" / "acme" / "slurm"
+
+
+def save_folders(root, path, replacements):
+    """Leaves out pipes and owners, and replaces in every file what would name this machine."""
+    with tarfile.open(path, "w:gz") as archive:
+        for file in sorted(root.rglob("*")):
+            member = archive.gettarinfo(file, str(file.relative_to(root)))
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            content = file.read_bytes() if member.isfile() else b""
+            for old, new in replacements.items():
+                content = content.replace(str(old).encode(), new.encode())
+            member.size = len(content)
+            if not member.isfifo():
+                archive.addfile(member, io.BytesIO(content))
+
+
+def restore_folders(path, root):
+    with tarfile.open(path) as archive:
+        archive.extractall(root, filter="data")
