@@ -99,20 +99,24 @@ def finished_tasks_forgotten(patch):
 TWO_MACHINES = ("one intent made two machines", "a launch passed nodes.max", "a launch passed the budget")
 VARIANTS = {
     no_stored_intent: ([moves.lag_listings, moves.crash, moves.reconcile], TWO_MACHINES),
-    fresh_token_on_retry: ([moves.lose_replies], TWO_MACHINES),
+    fresh_token_on_retry: ([moves.lag_listings, moves.lose_replies, moves.reconcile], TWO_MACHINES),
     failed_listing_read_as_empty: ([moves.reconcile, moves.wait, moves.fail_listings, moves.reconcile], TWO_MACHINES),
     reservation_dropped: ([moves.reconcile], ["a launch landed outside its reservation"]),
     termination_never_sent: ([moves.reconcile], ["it did not converge"]),
     adapter_that_raises: ([moves.reconcile], ["a call raised"]),
-    held_gpus_ignored: ([moves.reconcile], ["a GPU or port is held twice"]),
-    finished_tasks_forgotten: ([moves.reconcile], ["a task ran again unasked"]),
+    held_gpus_ignored: ([moves.reconcile] * 2, ["a GPU or port is held twice"]),
+    finished_tasks_forgotten: (
+        [moves.reconcile, moves.finish_job, moves.reconcile, moves.reconcile],
+        ["a task ran again unasked"],
+    ),
 }
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_simulation_catches(variant, monkeypatch):
     played, rules = VARIANTS[variant]
-    histories = (History.of(played, seed) for seed in range(300))
+    settles = variant is termination_never_sent
+    histories = (History.of(played, seed)._replace(settles=settles) for seed in range(1000))
     with monkeypatch.context() as patch:
         variant(patch)
         caught = (

@@ -1,4 +1,4 @@
-"""Any history of edits and faults keeps the rules, and then converges. `python -m property_tests.simulation` does more."""
+"""Any history of edits and faults keeps the rules, and then converges."""
 
 from collections import Counter
 from random import Random

@@ -69,6 +69,7 @@ class Simulation:
 class History(NamedTuple):
     start: int
     moves: tuple[tuple[str, int], ...]
+    settles: bool = True  # whether the faults then stop, and the world must converge
 
     @classmethod
     def from_seed(cls, seed):
@@ -92,7 +93,8 @@ class History(NamedTuple):
             for name, seed in self.moves:
                 sim.play(MOVES[name], Random(seed))
                 sim.check()
-            sim.settle()
+            if self.settles:
+                sim.settle()
         except Violation:
             raise
         except Exception as error:

@@ -39,7 +39,7 @@ class World(MemoryEdge):
         self.cluster = self.engines["kubernetes"] = MemoryEngine(TWO_GPUS, 2, self.now)
         self.cluster.on_start = lambda place, job: self.on_start(place, job)
         self.ssh_hosts = [self.add_host(name, TWO_GPUS) for name in SSH_HOSTS]
-        self.aws.add_reservation(Offer(1.0, "aws", "us-east-1", "g5.2xlarge", False, TWO_GPUS), "us-east-1b", 2)
+        self.aws.add_reservation(Offer(1.0, "aws", "us-east-1", "g5.2xlarge", False, TWO_GPUS), "us-east-1b", 3)
         self.aws.add_foreign_disk("us-east-1a")
         # Another team has a fleet of the same name.
         self.aws.add_foreign_machine("us-east-1a", machine_labels(Marks("acme-2", "a" * 32, "pool", 0, 1, 1.0)))

@@ -1,0 +1,58 @@
+"""Faults that the simulation once found, each as the shortest story that showed it. The ledger judges every step."""
+
+import pytest
+
+from property_tests.simulation import process
+from property_tests.simulation.script import Lose, Script, cluster, fleet, service, settings, task, volume
+from property_tests.simulation.world import MINUTE
+
+
+@pytest.mark.parametrize("lost", ["prepare", "launch"])
+def test_a_launch_that_was_held_up_obeys_a_budget_lowered_since(lost):
+    pool = fleet(size=(2, 2), resources={"gpu": 1})
+    play = Script().commit(pool).step(fate=Lose(lost))
+    play.commit(pool, settings(budget=1)).converge()
+    assert len(play.world.aws.by_token) == 1
+
+
+def test_a_launch_that_was_held_up_obeys_a_maximum_lowered_since():
+    fit = task(resources={"gpu": 1})
+    play = Script().commit(fleet(), fit).step().step()
+    play.commit(fleet(), fit, task("tune")).step(fate=Lose("prepare"))
+    play.commit(fleet(size=(0, 1), resources={"gpu": 0}), fit, task("tune")).step()
+    assert len(play.world.machines) == 1
+
+
+def test_a_job_can_outlive_the_record_of_its_machine():
+    play = Script().commit(fleet(), service(replicas=2)).step().step()
+    play.world.hosts[play.world.machines[0].address].reachable = False
+    play.commit().step().step().step().converge()
+    assert not play.world.machines
+
+
+def test_machines_do_not_idle_out_while_their_fleet_fills_to_its_target():
+    play = Script().commit(fleet(size=(0, 3, 2)))
+    play.step()
+    play.world.aws.delete_by_hand(play.world.machines[0].id)
+    play.wait(5 * MINUTE).step().converge()
+    assert len(play.world.aws.by_token) == 3
+
+
+def test_an_idle_machine_stays_up_for_a_task_whose_other_node_is_booting():
+    pool = fleet(size=(0, 4), placement="cluster", idle_duration="1m")
+    play = Script().commit(pool, task("tune")).step()
+    play.commit(pool, task(nodes=2)).converge()
+    assert len(play.world.aws.by_token) == 2
+
+
+def test_a_disk_destroyed_before_any_listing_showed_it_is_deleted_once_one_does():
+    play = Script().commit(volume())
+    play.world.aws.lag_seconds = 4 * MINUTE
+    play.step().step(process.destroy, "volume/data").step().commit().step().step().step()
+    assert not play.world.disks
+
+
+def test_renaming_an_engines_fleet_takes_one_pass():
+    play = Script().commit(cluster(), service()).step()
+    play.commit(cluster("kube2", renamed_from="kube"), service()).step().step()
+    assert not play.last.effects
