@@ -43,19 +43,28 @@ class BootedHost(SshHost):
         return (self.folder / "powered-off").exists()
 
     def speed_up(self):
-        """From now on, ten minutes pass each time that anything on the host reads the clock."""
-        readings, date, sleep = self.folder / "readings", shutil.which("date"), shutil.which("sleep")
-        install(self.bin, "sleep", f'case $1 in 1 | 10) set -- 0.05 ;; esac; exec {sleep} "$1"')
-        install(self.bin, "date", f"echo >>{readings}; echo $(($({date} +%s) + 600 * $(wc -l <{readings})))")
+        """From now on, twenty minutes pass each time that anything on the host reads the clock."""
+        (self.folder / "readings").touch()
 
     def kill_jobs(self):
         """Every process but sshd and the first, as the kernel might when memory runs out."""
         [daemon] = self._daemons
         kill([pid for pid, name in daemon.processes().items() if not name.startswith(("sshd", "unshare", "boot.sh"))])
 
+    def _install_clock(self):
+        """Before anything runs, as a shell remembers where it found a program."""
+        readings, date, sleep = self.folder / "readings", shutil.which("date"), shutil.which("sleep")
+        as_usual = f'[ -e {readings} ] || exec {{}} "$@"\n'
+        install(
+            self.bin, "sleep", as_usual.format(sleep) + f'case $1 in 1 | 10) set -- 0.05 ;; esac; exec {sleep} "$1"'
+        )
+        ahead = f"echo >>{readings}; echo $(($({date} +%s) + 1200 * $(wc -l <{readings})))"
+        install(self.bin, "date", as_usual.format(date) + ahead)
+
     def _start_somewhere(self, fixed_port):
         (self.folder / "disk/by-id").mkdir(parents=True)
         install(self.bin, "shutdown", f"touch {self.folder}/powered-off")
+        self._install_clock()
         self.gpus = nvidia_smi(self.bin, self._gpu_count)
         for file in self._config["write_files"]:
             if file["path"].endswith("/idle_timer.sh"):

@@ -1,0 +1,77 @@
+"""A cloud from another package, found through its entry point."""
+
+from reconciler import cli
+from tests.end_to_end.clouds import fleet, task
+from tests.testbed.catalog import CATALOG_DIR
+from tests.testbed.project import Project
+
+PLUGIN = """\
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from reconciler.core.model.outcomes import Done
+from reconciler.core.model.reports import CloudReport, MachineReport, RegionReport, RegionStock
+from reconciler.core.model.requests import Marks
+
+
+class FolderCloud:
+    def __init__(self, context):
+        self.folder = Path(context.settings.plugins["lambdalabs"]["folder"])
+
+    def report(self, file):
+        marks, region, instance_type = json.loads(file.read_text())
+        return MachineReport(file.name, Marks(**marks), region, region, instance_type, "booting")
+
+    def survey(self, query):
+        return CloudReport("team", {"us-east-1": RegionReport(tuple(map(self.report, self.folder.iterdir())))})
+
+    def stock(self, region):
+        return RegionStock(zones=(region,))
+
+    def prepare(self, request):
+        return Done(replace(request, resolved={}))
+
+    def launch(self, request):
+        file = self.folder / request.marks.token
+        file.write_text(json.dumps([asdict(request.marks), request.offer.region, request.offer.instance_type]))
+        return Done(self.report(file))
+
+    def terminate(self, machine):
+        (self.folder / machine.cloud_id).unlink(missing_ok=True)
+        return Done()
+
+    def clean_up(self, region, everything):
+        return Done()
+
+    def unused(self, request):
+        raise AssertionError(request)
+
+    host_key = relabel = attach = detach = create_volume = grow_volume = relabel_volume = delete_volume = unused
+"""
+
+
+def test_a_plugin_cloud_is_priced_launched_on_and_destroyed(tmp_path, monkeypatch, capsys):
+    packages, machines = tmp_path / "packages", tmp_path / "machines"
+    (packages / "folder_cloud-1.dist-info").mkdir(parents=True)
+    machines.mkdir()
+    (packages / "folder_cloud.py").write_text(PLUGIN)
+    (packages / "folder_cloud-1.dist-info/METADATA").write_text("Name: folder-cloud\nVersion: 1\n")
+    entry_points = "[reconciler.backends]\nlambdalabs = folder_cloud:FolderCloud\n"
+    (packages / "folder_cloud-1.dist-info/entry_points.txt").write_text(entry_points)
+    (tmp_path / "lambdalabs.csv").write_text((CATALOG_DIR / "aws.csv").read_text())
+    project = Project(tmp_path, env={"GPUHUNT_CATALOG_DIR": str(tmp_path)})
+    for name, value in project.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(project.repo)
+    settings = {"type": "settings", "name": "acme", "plugins": {"lambdalabs": {"folder": str(machines)}}}
+    project.commit(settings, fleet(backends=["lambdalabs"]), task("fit", resources={"gpu": "L4:1"}))
+
+    assert cli.run(["apply", "--yes"]) == 1
+    assert "no installed package offers the backend lambdalabs" in capsys.readouterr().err
+    monkeypatch.syspath_prepend(packages)
+    for _ in range(2):
+        assert cli.run(["apply", "--yes"]) == 0
+        assert ["g6.xlarge" in file.read_text() for file in machines.iterdir()] == [True]
+    assert cli.run(["destroy", "--yes", "--timeout", "60s"]) == 0
+    assert list(machines.iterdir()) == []
