@@ -43,10 +43,10 @@ def explain(workspace: "Workspace", run: str, refresh: bool, as_json: bool) -> N
 @options.as_json
 def logs(workspace: "Workspace", run: str, follow: bool, rank: int, replica: int | None, as_json: bool) -> None:
     """Print the output of RUN's latest attempt."""
-    from reconciler.cli.output import show_json
+    from reconciler.cli.output import say, show_json
     from reconciler.loop.jobs import read_logs
 
-    chunks = read_logs(workspace, run, rank, replica, follow)
+    chunks = read_logs(workspace, run, rank, replica, follow, say)
     if as_json:
         show_json({"format_version": 1, "run": run, "rank": rank, "log": b"".join(chunks).decode(errors="replace")})
         return

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import TYPE_CHECKING
 
 from reconciler.core.model.machines import SshAddress
@@ -52,16 +53,16 @@ def _reader(job: Job, part: int, here: Deployed, edge: Connections) -> Callable[
 
 def _is_starting(here: Deployed, run: str, job: Job | None) -> bool:
     record = here.database.load([run]).runs.get(run)
-    return bool(record and record.live) and (
-        job is None
-        or job.phase == "assigned"
-        or (record is not None and record.phase == "waiting" and not record.scheduled)
-    )
+    if record and record.phase == "waiting":
+        return job is None or not record.scheduled
+    return job is not None and job.phase == "assigned"
 
 
-def read_logs(workspace: Workspace, run: str, rank: int, replica: int | None, follow: bool) -> Iterator[bytes]:
+def read_logs(
+    workspace: Workspace, run: str, rank: int, replica: int | None, follow: bool, say: Callable[[str], None]
+) -> Iterator[bytes]:
     """From the job's machine while that lasts, and after that the tail that was kept."""
-    while True:
+    for turn in count():
         with deployed(workspace) as here:
             job = pick_job(here.database.jobs_of(run), rank, replica)
             if not (follow and _is_starting(here, run, job)):
@@ -69,6 +70,8 @@ def read_logs(workspace: Workspace, run: str, rank: int, replica: int | None, fo
                     raise ReconcilerError(_why_no_job(here, run))
                 yield from _stream(job, replica or rank, here, follow)
                 return
+        if turn == 0:
+            say(f"Waiting for a pass to start {run}; `reconciler explain {run}` says why none has.")
         time.sleep(_SLOW_POLL)
 
 

@@ -31,7 +31,7 @@ def test_attach_opens_a_shell_forwards_ports_and_gives_an_editor_a_way_in_that_w
         rack.commit(fleet(host), desk)
         rack.settle()
 
-        with rack.start("attach", "desk") as session:
+        with rack.running("attach", "desk") as session:
             advice = read_until(session.stderr, "Open it with")
             port = re.search(r"Its port 8888 is at localhost:(\d+)", advice)[1]
             assert eventually(lambda: fetch(f"http://127.0.0.1:{port}/note")) == "prepared\n"
@@ -61,12 +61,16 @@ def test_a_dev_environment_that_nobody_uses_ends_with_no_pass_and_stays_so_until
     eventually(lambda: rack.statuses() == {"desk": "running"})
 
 
-def test_following_a_log_shows_output_as_it_comes_and_ends_with_the_job(rack, ssh_hosts, tmp_path):
+def test_following_a_log_waits_for_the_job_shows_output_as_it_comes_and_ends_with_it(rack, ssh_hosts, tmp_path):
     go = tmp_path / "go"
-    rack.commit(fleet(ssh_hosts()), task("talk", "echo first", until_there_is(go), "echo second >&2", "printf last"))
+    rack.commit(task("talk", "echo first", until_there_is(go), "echo second >&2", "printf last"))
     rack.apply()
-    with rack.start("logs", "talk", "--follow") as following:
+    with rack.running("logs", "talk", "--follow") as following:
+        assert "Waiting for a pass to start talk" in following.stderr.readline()
+        rack.commit(fleet(ssh_hosts()))
+        rack.apply()
         assert following.stdout.readline() == "first\n"
+        assert "no such rank" in rack.run("logs", "talk", "--follow", "--rank", 1, code=1).stderr
         go.touch()
         assert following.stdout.read() == "second\nlast"
     assert following.returncode == 0

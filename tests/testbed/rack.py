@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import contextmanager
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -80,6 +81,16 @@ class Rack(Project):
 
     def logs(self, *arguments, **options):
         return self.run("logs", *arguments, **options).stdout
+
+    @contextmanager
+    def running(self, *arguments):
+        """A command that is killed if the test fails first."""
+        with self.start(*arguments) as process:
+            try:
+                yield process
+            except BaseException:
+                process.kill()
+                raise
 
     def skip_ahead(self, seconds):
         """Moves the clock of every later command. The hosts keep theirs."""
