@@ -16,7 +16,7 @@ from reconciler.core.placement.market import Market, splits
 from reconciler.core.planner import plan
 from reconciler.core.prospects import with_prospects
 from reconciler.core.runs.members import runs_by_volume, volume_names
-from tests.core.helpers import OFFERS, desired_of, task, volume
+from tests.core.helpers import OFFERS, converged, desired_of, fleet, task, volume
 
 NOTHING = World(Records())
 EMPTY = desired_of()
@@ -67,3 +67,17 @@ def test_a_run_is_stuck_exactly_when_something_it_depends_on_at_any_depth_is(dat
         return name in stuck or any(map(is_stuck, needs[name]))
 
     assert {one.target: one.stuck for one in with_prospects(draft)} == {f"run/{n}": is_stuck(n) for n in names}
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=4))
+def test_machines_found_together_get_the_numbers_that_finding_them_one_by_one_gives(numbers):
+    scene = converged(fleet(nodes=4))
+    for (key, machine), number in zip(sorted(scene.machines.items()), numbers, strict=True):
+        scene.machines[key] = replace(machine, marks=replace(machine.marks, number=number))
+    scene.records = Records(scene.records.deployment)
+    expected = []
+    for number in numbers:
+        expected.append(min({0, 1, 2, 3} - set(expected)) if number in expected else number)
+    found = sorted(scene.look().records.instances.values(), key=lambda one: one.cloud_id)
+    assert [one.number for one in found] == expected
