@@ -131,7 +131,9 @@ def stale_plan(review: Review, fresh: Plan, before: Deployment) -> str | None:
     if review.commit != fresh.commit:
         return f"it was made for commit {review.commit[:8]}, not {fresh.commit[:8]}"
     if before.applied_commit not in (review.applied_commit, review.commit):
-        return f"commit {(before.applied_commit or '')[:8]} has been applied since it was made"
+        if before.applied_commit is None:
+            return "the state no longer records the commit that was applied when it was made"
+        return f"commit {before.applied_commit[:8]} has been applied since it was made"
     return _more_destroyed(review, fresh) or _other_launches(review, fresh)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from reconciler.core import guards
 from reconciler.core.index import OfferIndex
+from reconciler.core.model.plans import Action, Plan, Waiting
 from reconciler.core.model.records import Deployment
 from reconciler.core.planner import plan
 from tests.core.helpers import DAY, OFFERS, Scene, converged, fleet, gpu, hosts, settings, task, volume
@@ -176,3 +177,63 @@ def test_a_state_keeps_its_name():
     message = "this state is that of acme, not other; put the name back, or choose another `state`"
     assert guards.other_name(Deployment("acme"), "other") == message
     assert guards.other_name(Deployment("acme"), "acme") is guards.other_name(Deployment(), "acme") is None
+
+
+def test_what_is_gone_or_not_ours_or_not_yet_made_is_not_stranded():
+    registered = {"type": "volume", "name": "old", "backend": "aws", "region": "us-east-1", "volume_id": "vol-0abc"}
+    scene = converged(fleet(nodes=1), hosts("a"))
+    scene.commit(hosts("a")).converge()
+    records = scene.commit(hosts("a"), registered, volume()).plan().records
+    assert guards.stranded(Scene(settings(backends={})).desired, records) is None
+
+
+def agreed(**fields):
+    return replace(guards.Review("acme", "c1", None, (), (), 0), **fields)
+
+
+def stale_with(review, *actions, applied=None, **fields):
+    return guards.stale_plan(review, Plan("c1", actions, **fields), Deployment("acme", applied_commit=applied))
+
+
+def test_commits_are_named_by_eight_digits():
+    fresh, before = Plan("9876543210"), Deployment("acme")
+    message = "it was made for commit 01234567, not 98765432"
+    assert guards.stale_plan(agreed(commit="0123456789"), fresh, before) == message
+
+
+def test_a_plan_is_stale_once_the_state_it_was_made_for_is_lost():
+    assert (
+        stale_with(agreed(applied_commit="c0"))
+        == "the state no longer records the commit that was applied when it was made"
+    )
+
+
+def test_an_agreed_drain_covers_the_machines_termination_but_a_stop_covers_no_other_job():
+    drain, stop = Action("drain", "instance/pool-0", ""), Action("stop", "run/fit", "", "job-1")
+    review = guards.review_of(Plan("c1", (drain, stop)), Deployment("acme"))
+    assert review.destroys == (("drain", "instance/pool-0", ""), ("stop", "run/fit", "job-1"))
+    assert stale_with(review, Action("terminate", "instance/pool-0", "", "id")) is None
+    assert stale_with(review, replace(stop, subject="job-2")) == "it would now also stop run/fit"
+    five = [Action("stop", f"run/{name}", "") for name in "abcde"]
+    assert stale_with(review, *five) == "it would now also stop run/a, stop run/b, stop run/c, stop run/d, stop run/e"
+
+
+def test_a_new_wait_makes_a_plan_stale_only_if_it_took_the_place_of_a_launch():
+    launch, waiting = (
+        Action("launch", "instance/pool-0", "", backend="aws", fleet="pool"),
+        (Waiting("run/fit", "no-offers", "none"),),
+    )
+    review = agreed(launches=(("pool", 1),))
+    assert stale_with(review, launch, waiting=waiting) is None
+    assert stale_with(review, waiting=waiting) == "run/fit would now wait: none"
+
+
+def test_a_cost_may_rise_by_less_than_would_show():
+    made = Scene(fleet(), task(resources=gpu("T4"))).plan()
+    review = guards.review_of(made, Deployment("acme"))
+    assert guards.stale_plan(replace(review, cost_limit=0.496), made, Deployment("acme")) is None
+
+
+def test_other_waits_are_not_blamed_on_the_agreed_cost():
+    made = Plan("c1", waiting=(Waiting("run/fit", "no-offers", "none"),))
+    assert guards.held_by_review(made, Scene().desired, agreed()) == made

@@ -178,5 +178,6 @@ def _why_unready(hardware: Hardware, report: HostReport) -> str | None:
     if report.booting:
         return "its first-boot set-up has not finished"
     if hardware.gpu_count and (report.gpu_error or report.hardware.gpu_count < hardware.gpu_count):
-        return f"it shows {report.hardware.gpu_count} of its {hardware.gpu_count} GPUs {report.gpu_error or ''}".strip()
+        detail = f": {report.gpu_error}" if report.gpu_error else ""
+        return f"it shows {report.hardware.gpu_count} of its {hardware.gpu_count} GPUs{detail}"
     return None
