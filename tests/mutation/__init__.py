@@ -1,0 +1,1 @@
+"""Mutation testing of the core. Run it with scripts/mutate."""
