@@ -22,12 +22,7 @@ from tests.testbed.sshd import write_key
 LOGIN = ("ci", "t0ken-in-the-url")
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        *("git", "sqlite_utils", "jinja2", "google.cloud.storage", "rich.console", "pytest", __name__),
-        *(f"reconciler.{name}" for name in ("cli.passes", "report.text", "hosts.ssh", "backends.aws.cloud")),
-    ]
-)
+_FORKS.set_forkserver_preload(["tests.testbed.warm", __name__])
 
 
 def _main(arguments, folder, environment, streams):
