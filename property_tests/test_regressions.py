@@ -2,7 +2,7 @@
 
 import pytest
 
-from property_tests.simulation import process
+from property_tests.simulation import moves, process
 from property_tests.simulation.script import Lose, Script, cluster, fleet, service, settings, task, volume
 from property_tests.simulation.world import MINUTE
 
@@ -56,3 +56,12 @@ def test_renaming_an_engines_fleet_takes_one_pass():
     play = Script().commit(cluster(), service()).step()
     play.commit(cluster("kube2", renamed_from="kube"), service()).step().step()
     assert not play.last.effects
+
+
+def test_with_the_state_lost_the_budget_is_not_spent_while_a_region_cannot_be_read():
+    east, west = (fleet(name, (1, 1), regions=[f"us-{name}-{n}"]) for name, n in (("east", 1), ("west", 2)))
+    play = Script().commit(settings(budget=0.5), east, west).step()
+    play.play(moves.lose_state, None)
+    play.world.aws.faults.broken_listings.add("us-east-1")
+    play.step().converge()
+    assert len(play.world.aws.by_token) == 1

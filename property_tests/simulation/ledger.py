@@ -1,5 +1,6 @@
 """What is always true of machines, GPUs and disks. Judged as it happens, from the world and never from our records."""
 
+from collections import defaultdict
 from contextlib import contextmanager
 
 from property_tests.simulation.repository import is_cloud, node_limits
@@ -18,8 +19,10 @@ class Ledger:
         self.unaccounted = set()  # those that no state can know of until a listing shows them
         self.maybe_renamed = set()  # machines whose label may name the wrong fleet
         self.former_names = set()  # of fleets and volumes; no two have the same
+        self.maxima = defaultdict(dict)  # by fleet: when a pass last acted on each `nodes.max`
         self.inherited = set()  # machines that outlived a state
         self.given_up = set()  # hosts whose jobs were destroyed by order, or were stopped while out of reach
+        self.detached_late = set()  # disks that a stale call took from their machine
         self.deletable = set()  # names of the volumes whose deletion was asked for
         self.disk_of = {}  # by volume name: the device that the last job got
         world.aws.on_launch, world.aws.on_detach, world.on_start = self._launching, self._detaching, self._starting
@@ -33,6 +36,9 @@ class Ledger:
         self.world.clock.sleep(1)
         self.tasks.began(process)
         self._note_renames(process.commit)
+        for fleet in (one for one in process.commit.fleets.values() if "nodes" in one):
+            for name in _names_of(fleet):
+                self.maxima[name][node_limits(fleet)[1]] = self.world.now()
         kind, target = process.order or (None, None)
         if kind == "destroy" and target and target.startswith("volume/"):
             self.deletable.add(target.removeprefix("volume/"))
@@ -47,9 +53,15 @@ class Ledger:
     def ended(self, process):
         if process.commit:
             self._note_renames(process.commit)
+            self._excuse_the_unseen(process)
             self.tasks.ended(process)
         if process.result:
             self.unaccounted -= process.listed
+
+    def _excuse_the_unseen(self, process):
+        """A state that took itself for new, or had no cause to look at the cloud, cannot count what is there."""
+        if self.tasks.seems_new(process) or (self.tasks.is_recovering and not process.commit.uses_the_cloud):
+            self.unaccounted |= self.inherited
 
     def state_lost(self):
         aws = self.world.aws
@@ -99,6 +111,7 @@ class Ledger:
         if self._is_stale:
             self.unaccounted.add(machine.id)
             return
+        self._excuse_the_unseen(self.process)
         commit, marks = self.process.commit, machine.marks
         others = self._accountable(self.world.machines)
         spend = machine.request.offer.price + sum(one.request.offer.price for one in others if one.alive)
@@ -139,7 +152,10 @@ class Ledger:
         fleet = self.process.commit.fleets.get(label.fleet)
         if fleet and label.id not in cluster.jobs and not self._is_stale and label.fleet not in self.former_names:
             held = sum(job.label.blocks for job in cluster.live_jobs if job.label.fleet == label.fleet)
-            if held + label.blocks > node_limits(fleet)[1] and not self.tasks.is_recovering:
+            # A submission whose reply was lost is repeated, whatever the maximum has become.
+            since = (most for most, time in self.maxima[label.fleet].items() if time >= label.submitted_at)
+            most = max([node_limits(fleet)[1], *since])
+            if held + label.blocks > most and not self.tasks.is_recovering:
                 self.violate("a submission passed nodes.max", f"{label.id} on top of {held}")
 
     def _starting(self, place, job):
@@ -162,7 +178,7 @@ class Ledger:
         users = [one.id for _, one in self.world.live_jobs if mount.device in (m.device for m in one.spec.disks)]
         if users != [job.id]:
             self.violate("a volume is held twice", f"{mount.name} by {users}")
-        if disk.attached_to != machine.id and not self._is_stale:
+        if disk.attached_to != machine.id and not self._is_stale and disk.id not in self.detached_late:
             self.violate("a job started without its volume", f"{job.id} and {mount.name}")
         if disk.id == EXTERNAL_DISK and mount.format_if_blank:
             self.violate("something that is not ours was touched", f"{disk.id} may be formatted")
@@ -174,7 +190,9 @@ class Ledger:
     def _detaching(self, disk, machine):
         jobs = self.world.hosts[machine.address].live_jobs
         users = [job.id for job in jobs if disk.device in (mount.device for mount in job.spec.disks)]
-        if users and not self._is_stale:
+        if self._is_stale:
+            self.detached_late.add(disk.id)
+        elif users:
             self.violate("a volume's data was lost", f"{disk.id} was detached under {users}")
 
     def _before_delete_volume(self, volume):

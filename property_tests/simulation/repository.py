@@ -50,6 +50,10 @@ class Commit:
     def budget(self):
         return self.documents["settings"].get("budget", {}).get("hourly", float("inf"))
 
+    @property
+    def uses_the_cloud(self):
+        return any(map(is_cloud, self.fleets.values())) or any(one["backend"] == "aws" for one in self.volumes.values())
+
     @cached_property
     def ssh_hosts(self):
         return {host for fleet in self.fleets.values() for host in fleet.get("ssh_config", {}).get("hosts", ())}

@@ -13,6 +13,7 @@ class Attempt:
     submitted_at: float
     number: int
     version: str
+    commit: object  # the one that it was started under
     state: int  # how many states had been lost when it began
     ranks: dict = field(default_factory=dict)  # where each ran, and its job
     forgotten: bool = False  # a state was lost, and no mark was left to show it
@@ -31,7 +32,7 @@ class RunOnce:
         self.destroyed = set()  # places whose record `destroy` may have dropped while they were silent
         self.states_lost, self.lost_at = 0, 0.0
         self.is_recovering = False
-        self._versions = {}  # by job id
+        self._commits = {}  # by job id
         self._views = defaultdict(set)  # by process: what it met, out of `mark`, `clean host` and `unreadable`
 
     def began(self, process):
@@ -50,7 +51,7 @@ class RunOnce:
             self.destroyed |= {place for place in self.world.ssh_hosts if not place.reachable}
 
     def sending(self, process, label):
-        self._versions[label.id] = process.commit.versions[label.run]
+        self._commits[label.id] = process.commit
         self._forget_if_unmarked(process)
 
     def answered(self, process, call, outcome):
@@ -67,7 +68,7 @@ class RunOnce:
         self._views.clear()
 
     def version_of(self, job):
-        return self._versions[job.id]
+        return self._commits[job.id].versions[job.label.run]
 
     def starting(self, place, job):
         label = job.label
@@ -78,7 +79,9 @@ class RunOnce:
             (one for one in attempts if (one.submitted_at, one.number) == (label.submitted_at, label.attempt)), None
         )
         if this is None:
-            this = Attempt(label.submitted_at, label.attempt, self._versions[job.id], self.states_lost)
+            this = Attempt(
+                label.submitted_at, label.attempt, self.version_of(job), self._commits[job.id], self.states_lost
+            )
             if attempts and not attempts[-1].forgotten:
                 self._check_again(label.run, attempts[-1], this)
             attempts.append(this)
@@ -113,12 +116,24 @@ class RunOnce:
             return {RETRY, WITHDRAWN}
         return {RETRY} if any(job.exit_code for job in attempt.jobs) else set()
 
-    def _forget_if_unmarked(self, process):
+    def seems_new(self, process):
         """With no mark to be seen, a lost state cannot be told from a new one."""
         view = self._views.get(process)
-        if view is not None and "mark" not in view and ("unreadable" not in view or "clean host" in view):
-            for attempt in (one for attempts in self.attempts.values() for one in attempts):
-                attempt.forgotten |= attempt.state < self.states_lost
+        return view is not None and "mark" not in view and ("unreadable" not in view or "clean host" in view)
+
+    def _forget_if_unmarked(self, process):
+        """While something cannot be read, a task must still wait if that is where it ran and would run."""
+        if "mark" in self._views.get(process, ["mark"]):
+            return
+        for name, attempts in self.attempts.items():
+            for attempt in (one for one in attempts if one.state < self.states_lost):
+                place, job = next(iter(attempt.ranks.values()))
+                then, now = (_wishes(one, name, job.label.fleet) for one in (attempt.commit, process.commit))
+                attempt.forgotten |= self.seems_new(process) or place not in self.world.places or then != now
+
+
+def _wishes(commit, run, fleet):
+    return commit.runs.get(run, {}).get("fleets"), commit.fleets.get(fleet)
 
 
 def _signs(report):

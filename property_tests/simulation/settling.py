@@ -72,7 +72,6 @@ def _machines(sim, made, excused):
     commit, world = made.commit, sim.world
     reported = excused | {one.target for one in made.result.plan.notices if one.code == "orphan"}
     fleets = {name: fleet for name, fleet in commit.fleets.items() if is_cloud(fleet)}
-    looks_at_the_cloud = fleets or any(volume["backend"] == "aws" for volume in commit.volumes.values())
     counts = Counter()
     for machine in world.machines:
         marks = machine.marks
@@ -80,7 +79,7 @@ def _machines(sim, made, excused):
             counts[marks.fleet] += marks.fleet in fleets and f"fleet/{marks.fleet}" in excused
         elif marks.fleet in fleets and machine.alive:
             counts[marks.fleet] += 1
-        elif looks_at_the_cloud or machine.id not in sim.ledger.inherited | sim.ledger.unaccounted:
+        elif commit.uses_the_cloud or machine.id not in sim.ledger.inherited | sim.ledger.unaccounted:
             yield f"{machine.id} is leaked"
     for name, fleet in fleets.items():
         low, high = node_limits(fleet)

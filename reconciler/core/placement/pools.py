@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from math import inf
 
+from reconciler.core.clouds import cloud_settings
 from reconciler.core.draft import PlanDraft
 from reconciler.core.fleets.endings import BREAKER
 from reconciler.core.fleets.kinds import kind_of, may_use, nodes_of
@@ -86,6 +87,8 @@ def blind_spot(draft: PlanDraft, pool: Pool) -> Obstacle | None:
     if pool.kind == "cloud":
         plugins = draft.world.plugin_engines
         places = [place for place in unread if place[0] not in plugins and may_use(pool.requirement, *place)]
+        if (settings := draft.desired.settings).budget.hourly is not None:  # any fleet's machines count toward it
+            places += [place for place in unread if place[0] in cloud_settings(settings) and place not in places]
         blind = [f"{backend} {region}".removesuffix(" *") for backend, region in places]
     elif draft.deployment.origin == "recovered":
         return None
