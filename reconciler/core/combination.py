@@ -1,14 +1,12 @@
 """Combines a fleet's requirement with a run's. The result is never looser than either."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from reconciler.core.gpus import vendor_of
 from reconciler.core.matching import needs_gpus
 from reconciler.core.requirements import Requirement, Shape
 from reconciler.spec.ranges import Range
-
-T = TypeVar("T")
 
 
 class Conflict(NamedTuple):
@@ -32,8 +30,8 @@ class Conflict(NamedTuple):
         return f"[{', '.join(value)}]" if isinstance(value, tuple) else str(value)
 
 
-def _same(fleet: T, run: T) -> T | None:
-    return fleet if fleet == run else None
+def _must_agree(fleet: object, run: object) -> None:
+    """Values are merged only when they differ, and these have no middle ground."""
 
 
 def _common(fleet: tuple[str, ...], run: tuple[str, ...]) -> tuple[str, ...] | None:
@@ -50,9 +48,9 @@ Rule = tuple[str, Callable[[Any, Any], Any]]
 _SHAPE_RULES: tuple[Rule, ...] = (
     ("resources.cpu", Range.overlap),
     ("resources.memory", Range.overlap),
-    ("resources.cpu.arch", _same),
+    ("resources.cpu.arch", _must_agree),
     ("resources.gpu.count", Range.overlap),
-    ("resources.gpu.vendor", _same),
+    ("resources.gpu.vendor", _must_agree),
     ("resources.gpu.name", lambda fleet, run: _common(fleet, run) or ()),
     ("resources.gpu.memory", Range.overlap),
     ("resources.gpu.total_memory", Range.overlap),
@@ -61,8 +59,8 @@ _SHAPE_RULES: tuple[Rule, ...] = (
 _OTHER_RULES: tuple[Rule, ...] = (
     ("resources.disk", Range.overlap),
     ("max_price", min),
-    ("spot_policy", _same),
-    ("reservation", _same),
+    ("spot_policy", _must_agree),
+    ("reservation", _must_agree),
     ("placement", max),
     ("backends", _common),
     ("regions", _common),

@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from functools import cache
 
 from reconciler.core.catalog_rows import fold_zones, offer_of
 from reconciler.core.explain import explain
@@ -84,9 +85,14 @@ def desired_of(*documents, commit="c1"):
     for document in documents:
         name = "settings" if document["type"] == "settings" else document["name"]
         files[f"{name}.yml"] = json.dumps(document)
-    loaded = load_files(files)
+    return replace(_loaded(*files.items()), commit=commit)
+
+
+@cache
+def _loaded(*files):
+    loaded = load_files(dict(files))
     assert loaded.desired, loaded.problems
-    return replace(loaded.desired, commit=commit)
+    return loaded.desired
 
 
 def acts(plan, *kinds):

@@ -1,0 +1,108 @@
+"""A fleet's cheapest launch, the floor under it, and the ranking that is worked out lazily from both."""
+
+from math import inf
+from unittest.mock import patch
+
+from reconciler.core.draft import PlanDraft
+from reconciler.core.index import OfferIndex
+from reconciler.core.model.machines import Hardware, Offer
+from reconciler.core.placement.needs import Place
+from reconciler.core.placement.ranking import LaunchRanking, Prices
+from reconciler.core.placement.seating import party_of
+from reconciler.core.planner import follow_commit
+from tests.core.helpers import OFFERS, Scene, converged, fleet, gpu, hosts, task
+from tests.core.test_reasons import EAST, refusal, refusing
+
+IN_EUROPE = (Place("aws", "eu-west-1", None),)
+
+
+def market(scene):
+    """The prices, the fleets by name, and what the scene's one waiting run needs."""
+    (demand,), floor = follow_commit(PlanDraft(scene.desired, scene.look(), scene.now), scene.offers)
+    return Prices(floor.market), floor.pools, party_of(floor, demand).tenants[0].need
+
+
+def floors(*fleets, offers=OFFERS, refusals=(), **run):
+    prices, pools, need = market(refusing(Scene(*fleets, task(**run), offers=offers), *refusals))
+    found = {pool.name: price for price, pool in prices.floors(pools.values(), need)}
+    assert all(found.get(name, inf) <= prices.cheapest(pool, need) for name, pool in pools.items())
+    return found
+
+
+def test_the_cheapest_launch_is_for_the_job_and_where_it_and_its_cluster_must_be():
+    tied, first = fleet("tied", placement="cluster"), task("first", regions=["us-west-2"], fleets=["tied"])
+    prices, pools, need = market(converged(tied, first).commit(tied, first, fleet(), hosts("a"), task()))
+    assert [prices.cheapest(pools[name], need) for name in ("pool", "tied", "lab")] == [0.1, 0.11, inf]
+    assert [prices.cheapest(pools[name], need, IN_EUROPE) for name in ("pool", "tied")] == [0.12, inf]
+
+
+def test_a_floor_is_the_cheapest_available_offer_that_each_side_allows():
+    fleets = (
+        fleet("any"),
+        fleet("arm", resources={"cpu": "arm"}),
+        fleet("cards", resources=gpu("L4:4")),
+        fleet("none", regions=[]),
+    )
+    assert floors(*fleets) == {"any": 0.1, "arm": 0.08, "cards": 4.5}
+    assert floors(fleet(), resources={"cpu": "arm"}) == {"pool": 0.08}
+    east_is_out = [refusal(region="us-east-1")]
+    assert floors(fleet(), fleet("split", blocks=2), refusals=east_is_out) == {"pool": 0.11, "split": 0.11}
+    assert floors(fleet(), offers=OfferIndex([Offer(1, *EAST, "m7g.big", False, Hardware(8, 64, "arm"))])) == {}
+
+
+def test_a_floor_for_a_share_looks_at_machines_that_split_to_suit_it():
+    fleets = fleet("whole", placement="cluster"), fleet("split", blocks=4, placement="cluster")
+    assert floors(*fleets, resources={"cpu": 8}) == {"split": 0.4, "whole": 0.4}
+    assert floors(*fleets, resources={"cpu": 12}) == {"split": 4}
+    assert floors(*fleets, resources={"cpu": 12}, nodes=2) == {}
+    assert floors(fleet(blocks=2, regions=["us-west-2"], resources=gpu("L4:4"))) == {"pool": 4.95}
+
+
+def test_a_floor_keeps_gpu_counts_but_lets_machines_without_gpus_through_an_open_minimum():
+    assert floors(fleet(resources=gpu("..1")), resources={"cpu": "40.."}) == {}
+    assert floors(fleet(resources=gpu("0..")), resources=gpu("4..")) == {"pool": 4}
+    assert floors(fleet(resources=gpu("T4:..1"))) == {"pool": 0.1}
+
+
+def test_a_floor_holds_each_side_to_the_disk_that_it_wrote_and_no_default():
+    tiny = Offer(1, *EAST, "m.tiny", False, Hardware(2, 8, disk=0.5))
+    offers = OfferIndex([tiny, tiny._replace(price=2, hardware=Hardware(2, 8, disk=500))])
+    assert floors(fleet(), offers=offers, resources={"disk": "..1GB"}) == {"pool": 1}
+    assert floors(fleet(), offers=offers) == {"pool": 2}
+
+
+def test_a_reservation_has_no_floor_since_the_catalog_does_not_say_what_it_holds():
+    assert floors(fleet("aa", reservation="cr-0aaa"), fleet("bb")) == {"aa": 0, "bb": 0.1}
+    assert floors(fleet("aa"), fleet("bb"), reservation="cr-0aaa") == {"aa": 0, "bb": 0}
+
+
+def ranking(*fleets, places=None):
+    prices, pools, need = market(Scene(*fleets, task()))
+    return LaunchRanking(prices, pools.values(), need, places)
+
+
+def names(pools):
+    return [pool.name for pool in pools]
+
+
+def test_fleets_are_ranked_by_their_exact_price_and_those_without_one_are_left_out():
+    splitting = fleet("aa", instance_types=["m5.large", "m5.8xlarge", "t3.small"], blocks=4)
+    fleets = (
+        splitting,
+        fleet("bb", instance_types=["m5.2xlarge"]),
+        fleet("cc", regions=["us-east-1"]),
+        fleet("dd", reservation="cr-0aaa"),
+    )
+    assert names(ranking(*fleets).everyone()) == ["cc", "bb", "aa"]
+    assert names(ranking(*fleets, fleet("ee"), places=IN_EUROPE).everyone()) == ["ee"]
+    assert names(ranking(fleet("aa", instance_types=["t3.small", "m5.8xlarge"]), fleets[1]).everyone()) == ["bb", "aa"]
+
+
+def test_only_fleets_that_may_launch_are_offered_and_an_exact_price_is_worked_out_only_when_needed():
+    sizes = {"aa": "0..0", "bb": "0..0", "cc": "0..1", "dd": "0..0", "ee": "0..1", "ff": "0..1"}
+    ranked = ranking(*(fleet(name, nodes=nodes) for name, nodes in sizes.items()))
+    with patch.object(Prices, "cheapest", autospec=True, side_effect=Prices.cheapest) as priced:
+        assert next(ranked.with_slots()).name == "cc"
+    assert priced.call_count == 3
+    assert names(ranked.with_slots()) == names(ranked.with_slots()) == ["cc", "ee", "ff"]
+    assert ranked._exhausted == 2  # the full fleets at the front are not looked at again
