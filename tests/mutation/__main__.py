@@ -15,7 +15,7 @@ from pathlib import Path
 from mutmut.configuration import config
 
 from tests.mutation.mutants import Source, mutants_of
-from tests.mutation.trials import collect, first_failure, in_a_fork, trace, varied
+from tests.mutation.trials import collect, first_failure, in_a_fork, in_turn, trace, varied
 
 DEAD = ("killed", "timeout")
 REQUIRED = 90
@@ -43,37 +43,35 @@ def within_patience(candidates):
         yield check
 
 
-def try_together(batch, reaching, earlier, elsewhere):
+def try_together(batch, likely, earlier):
     """Verdicts for mutants of one function. None if they spoiled a test for each other."""
-    source, verdicts, kills = sources[batch[0].path], {}, Counter()
-
-    def promise(check):
-        """A test that killed one mutant is likely to kill its neighbours."""
-        return (kills[check.name] + elsewhere[check.name] / 20) / (check.seconds + 0.002)
-
+    source, verdicts, killers = sources[batch[0].path], {}, []
     for mutant in batch:
         lines, (verdict, killer) = source.lines_of(mutant), earlier.get(mutant.key, ("", None))
-        candidates = [check for check in reaching if lines & check.lines[mutant.path]]
-        candidates.sort(key=lambda check: (check.name != killer, -promise(check)))
+        # A test that killed one mutant is likely to kill its neighbours.
+        order = filter(None, dict.fromkeys([checks.get(killer), *killers, *likely]))
+        candidates = [check for check in order if lines & check.lines.get(mutant.path, set())]
         verdicts[mutant.key] = "survived" if options.survivors and verdict == "survived" else "not reached", None
         if candidates:
             with source.mutated(mutant):
                 verdicts[mutant.key] = first_failure(within_patience(candidates))
-        kills[verdicts[mutant.key][1]] += 1
-    is_sound = len(batch) == 1 or first_failure(check for check in reaching if kills[check.name])[0] == "survived"
-    return verdicts if is_sound else None
+        if check := checks.get(verdicts[mutant.key][1]):
+            killers = [check, *(other for other in killers if other is not check)]
+    return verdicts if len(batch) == 1 or first_failure(killers)[0] == "survived" else None
 
 
 def try_file(path):
     saved, earlier = earlier_verdicts(path)
     verdicts = {key: one for key, one in earlier.items() if options.survivors and one[0] in DEAD}
-    reaching, kills = varied(checks, path), Counter()
+    reaching = [check for check in checks.values() if path in check.lines]
+    quickest, widest = varied(reaching, path), sorted(reaching, key=lambda check: -len(check.lines[path]))
+    stories = [check for check in widest if "test_stories" in check.name]  # they notice any change to a record
     for _, same in groupby((one for one in mutants[path] if one.key not in verdicts), key=attrgetter("function")):
-        batches = [list(same)]
+        proven = dict.fromkeys(checks.get(killer) for _, killer in reversed(verdicts.values()))
+        likely, batches = in_turn(quickest, stories, proven, widest), [list(same)]
         for batch in batches:
-            if found := in_a_fork(partial(try_together, batch, reaching, earlier, kills)):
+            if found := in_a_fork(partial(try_together, batch, likely, earlier)):
                 verdicts |= found
-                kills.update({killer for _, killer in found.values()})
             else:
                 batches += [[mutant] for mutant in batch]
     saved.write_text(json.dumps({mutant.key: verdicts[mutant.key] for mutant in mutants[path]}))
@@ -100,9 +98,9 @@ options.memory.mkdir(exist_ok=True)
 mutants = {path: some for path, some in in_parallel(partial(mutants_of, cache=options.memory), files).items() if some}
 if not mutants:
     parser.error("no file with mutants has such a path")
-checks = collect(options.tests or config().pytest_add_cli_args_test_selection)
+checks = {check.name: check for check in collect(options.tests or config().pytest_add_cli_args_test_selection)}
 sources = {path: Source(path) for path in mutants}
-trace(checks, sources)
+trace(list(checks.values()), sources)
 results = in_parallel(try_file, sorted(mutants, key=lambda path: -len(mutants[path])))
 
 for path in mutants:

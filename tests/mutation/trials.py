@@ -80,13 +80,16 @@ def trace(checks, sources):
     gc.freeze()
 
 
+def in_turn(*orders):
+    return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*orders)))))
+
+
 def varied(checks, path):
-    """The tests that reach a file: the quickest for each way through it first, then the second quickest."""
+    """The quickest test for each way through a file first, then the second quickest."""
     ways = defaultdict(list)
     for check in sorted(checks, key=lambda check: check.seconds):
-        if path in check.lines:
-            ways[frozenset(check.lines[path])].append(check)
-    return list(filter(None, chain.from_iterable(zip_longest(*ways.values()))))
+        ways[frozenset(check.lines[path])].append(check)
+    return in_turn(*ways.values())
 
 
 class OutOfTime(BaseException):
