@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from reconciler.core.catalog_rows import KNOWN_FLAGS, shared
 from reconciler.core.model.machines import Hardware, Offer
+from reconciler.files import replace_file
 
 # Part of every file's name. Raise the number when the same rows come to give different offers or files.
 _FORMAT = (1, Offer._fields, Hardware._fields, sorted(KNOWN_FLAGS))
@@ -45,14 +45,8 @@ class Slot:
 
     def write(self, snapshot: Snapshot) -> None:
         body = _encode(snapshot)
-        draft = self._path.with_suffix(f".{os.urandom(6).hex()}")
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(b"%d\n%s" % (zlib.crc32(body), body))
-            draft.replace(self._path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        with contextlib.suppress(OSError):
+            replace_file(self._path, b"%d\n%s" % (zlib.crc32(body), body))
 
 
 def _encode(snapshot: Snapshot) -> bytes:
