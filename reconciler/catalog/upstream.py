@@ -14,6 +14,7 @@ from gpuhunt._internal import catalog, default, storage
 
 from reconciler.core.catalog_rows import fold_zones, in_price_order, is_cloud_tpu, offer_of, place_of
 from reconciler.core.model.machines import Offer
+from reconciler.redaction import redact_urls
 
 OFFLINE_PROVIDERS: tuple[str, ...] = tuple(sorted(catalog.OFFLINE_PROVIDERS))
 ONLINE_PROVIDERS: tuple[str, ...] = tuple(sorted(catalog.ONLINE_PROVIDERS))
@@ -31,6 +32,8 @@ def download(url: str | None, provider: str, version: str) -> bytes:
 
 
 def _get(url: str | None, path: str) -> bytes:
+    if url and redact_urls(url) != url:  # urllib would take the password for a port, and quote it
+        raise ValueError("the URL may not hold a login")
     with urllib.request.urlopen(f"{(url or catalog.CATALOG_URL).rstrip('/')}/{path}", timeout=TIMEOUT) as reply:
         return bytes(reply.read())
 

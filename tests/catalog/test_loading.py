@@ -161,6 +161,12 @@ def test_a_failed_refresh_uses_the_cached_copy_and_says_how_old_it_is(publisher,
         publisher.load(tmp_path / "empty", 0)
 
 
+def test_a_password_in_the_catalogs_url_is_not_repeated(cache):
+    with pytest.raises(ReconcilerError, match="may not hold a login") as raised:
+        load_catalog(["aws"], cache, {"GPUHUNT_CATALOG_URL": "http://me:hunter2@127.0.0.1"}, 0)
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_provider_that_gpuhunt_lacks_is_a_warning(publisher, cache):
     assert "does not publish" in publisher.load(cache, 0, "homelab").warnings[0]
     assert not publisher.asked
