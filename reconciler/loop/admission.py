@@ -54,13 +54,10 @@ class Proposal:
     def objections(self, stored: Records, last_good: Callable[[], Desired | None]) -> list[Notice]:
         """What the guards say before anything is contacted. An error among them refuses the commit."""
         desired, deployment = self.desired, stored.deployment
-        found = {
-            "other-name": guards.other_name(deployment, desired.settings.name),
-            "other-repository": None
-            if self.overrides.adopt
-            else guards.other_repository(deployment, self.history.identity),
-            "stranded": guards.stranded(desired, stored),
-        }
+        found = {"other-name": guards.other_name(deployment, desired.settings.name)}
+        if not self.overrides.adopt:
+            found["other-repository"] = guards.other_repository(deployment, self.history.identity)
+        found["stranded"] = guards.stranded(desired, stored)
         notices = []
         if (applied := deployment.applied_commit) and self.is_new_to(stored):
             self._check_skipped_files(stored, last_good)
@@ -68,9 +65,8 @@ class Proposal:
             if is_older is None:
                 message = f"this clone cannot tell whether the commit is older than the applied one, {applied[:8]}"
                 notices.append(Notice("commit", "ancestry-unknown", message))
-            found["old-commit"] = (
-                None if self.overrides.allow_rollback else guards.old_commit(desired.commit, applied, is_older)
-            )
+            if not self.overrides.allow_rollback:
+                found["old-commit"] = guards.old_commit(desired.commit, applied, is_older)
         return notices + [Notice("commit", code, message, "error") for code, message in found.items() if message]
 
     def objections_to(self, plan: Plan, before: Records, stored: Records) -> list[Notice]:
@@ -96,7 +92,7 @@ class Proposal:
 
 
 class BrokenCommit(ReconcilerError):
-    """Its files have errors, so nothing of it is applied."""
+    """Its files have errors or name a plugin that cannot be had, so nothing of it is applied."""
 
 
 def describe_errors(loaded: Loaded) -> str:

@@ -22,9 +22,11 @@ from reconciler.core.model.reports import Unreadable
 from reconciler.core.model.requests import JobSpec
 from reconciler.core.runs.job_specs import secrets_of_job
 from reconciler.core.timing import MINUTE
+from reconciler.environment import seconds_from
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.keys import DeploymentKey
 from reconciler.hosts.protocol import Host, Payload, Shell
+from reconciler.loop.admission import BrokenCommit
 from reconciler.source.repository import Repository
 from reconciler.spec.desired import Desired
 from reconciler.state import LogArchive, StatePlace
@@ -36,6 +38,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_THREADS = 64
+SSH_TIMEOUT = 20
 
 
 class Connections:
@@ -61,7 +64,11 @@ class Connections:
 
     @cached_property
     def plugin_engines(self) -> frozenset[str]:
-        return frozenset(name for name in self._desired.settings.plugins if isinstance(self._backend(name), Engine))
+        try:
+            plugins = {name: self._backend(name) for name in self._desired.settings.plugins}
+        except ReconcilerError as error:
+            raise BrokenCommit(str(error)) from None
+        return frozenset(name for name, backend in plugins.items() if isinstance(backend, Engine))
 
     @property
     def cannot_launch(self) -> str | None:
@@ -118,7 +125,7 @@ class Connections:
             return LocalShell()
         from reconciler.hosts.ssh import SshShell
 
-        return SshShell(address, self._key.private, timeout=_ssh_timeout())
+        return SshShell(address, self._key.private, timeout=seconds_from("RECONCILER_SSH_TIMEOUT", SSH_TIMEOUT))
 
     def host_over(self, shell: Shell, is_local: bool) -> "ShellHost":
         from reconciler.hosts.host import ShellHost
@@ -173,10 +180,3 @@ class Connections:
             del self._backends[name]
         connected: list[Host | Engine] = [*hosts.values(), *engines.values()]
         self.each(lambda one: one.close(), connected)
-
-
-def _ssh_timeout() -> float:
-    text = os.environ.get("RECONCILER_SSH_TIMEOUT") or "20"
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise ReconcilerError(f"RECONCILER_SSH_TIMEOUT must be a number of seconds above 0, not {text!r}")
-    return float(text)

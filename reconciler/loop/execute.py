@@ -18,9 +18,9 @@ from reconciler.core.model.requests import (
     Workload,
 )
 from reconciler.errors import ReconcilerError
+from reconciler.faults import unexpected
 from reconciler.hosts.protocol import Host, LogChunk, Payload
 from reconciler.loop.edge import Edge
-from reconciler.redaction import redact_urls
 
 LOG_TAIL = 256 * 1024
 
@@ -40,8 +40,7 @@ def perform(action: Action, world: World, addresses: Mapping[str, SshAddress], e
     except ReconcilerError as error:
         return Unknown(str(error))
     except Exception as error:
-        log.debug("%s %s failed", action.kind, action.target, exc_info=True)
-        return Unknown(redact_urls(f"unexpected {type(error).__name__}: {error}"))
+        return Unknown(unexpected(error))
 
 
 def _on_host(action: Action, host: Host, edge: Edge) -> Outcome:

@@ -1,7 +1,9 @@
 """Looks at the world. Nothing here changes it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import ParamSpec, TypeVar
 
 from reconciler.core.fleets.actions import machine_ref
 from reconciler.core.model.machines import LOCAL, SshAddress
@@ -11,8 +13,13 @@ from reconciler.core.model.reports import CloudReport, EngineQuery, EngineReport
 from reconciler.core.observing.queries import cloud_queries, engine_queries, is_worth_asking, logins
 from reconciler.core.observing.sightings import Sighting
 from reconciler.core.runs.repos import refs_to_resolve
+from reconciler.errors import ReconcilerError
+from reconciler.faults import unexpected
 from reconciler.loop.edge import Edge
 from reconciler.spec.desired import Desired
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def observe(
@@ -41,15 +48,25 @@ def with_repo_commits(desired: Desired, world: World, edge: Edge) -> World:
 
 def with_stock(world: World, edge: Edge) -> World:
     regions = sorted(place for place in world.readable if place[0] not in world.engines)
-    stock = edge.each(lambda place: edge.cloud(place[0]).stock(place[1]), regions)
+    stock = edge.each(lambda place: _ask(edge.cloud(place[0]).stock, place[1]), regions)
     return replace(world, stock=dict(zip(regions, stock, strict=True)))
 
 
 def with_room_freed(world: World, calls: list[Action], edge: Edge) -> World:
     """Reads again the engines on which jobs were stopped, or a run would spill over from a cluster that has room."""
     names = sorted({action.backend for action in calls if action.kind == "stop" and action.backend})
-    reports = edge.each(lambda name: edge.engine(name).survey(EngineQuery()), names)
+    reports = edge.each(lambda name: _ask(edge.engine(name).survey, EngineQuery()), names)
     return replace(world, engines={**world.engines, **dict(zip(names, reports, strict=True))})
+
+
+def _ask(read: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T | Unreadable:
+    """An answer that trips up one adapter must not stop every pass, and so keep all the other machines running."""
+    try:
+        return read(*arguments, **options)
+    except ReconcilerError:
+        raise  # about how we were started, such as a mangled key, which is no evidence against any machine
+    except Exception as error:
+        return Unreadable(unexpected(error))
 
 
 def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge, everywhere: bool) -> None:
@@ -57,7 +74,9 @@ def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge, everywhe
     engines = engine_queries(desired, sighting.records, edge.plugin_engines)
 
     def survey(name: str) -> CloudReport | EngineReport | Unreadable:
-        return edge.cloud(name).survey(clouds[name]) if name in clouds else edge.engine(name).survey(engines[name])
+        if name in clouds:
+            return _ask(edge.cloud(name).survey, clouds[name])
+        return _ask(edge.engine(name).survey, engines[name])
 
     names = [*clouds, *engines]
     for name, report in zip(names, edge.each(survey, names), strict=True):
@@ -69,7 +88,7 @@ def _look_at_backends(desired: Desired, sighting: Sighting, edge: Edge, everywhe
 
 def _read_host_keys(desired: Desired, sighting: Sighting, edge: Edge) -> None:
     def read(instance: Instance) -> str | Unreadable | None:
-        return edge.cloud(instance.offer.backend).host_key(machine_ref(instance, desired.settings.name))
+        return _ask(edge.cloud(instance.offer.backend).host_key, machine_ref(instance, desired.settings.name))
 
     unvouched = sighting.awaiting_host_keys()
     for instance, key in zip(unvouched, edge.each(read, unvouched), strict=True):
@@ -93,7 +112,7 @@ def _survey_hosts(desired: Desired, records: Records, edge: Edge) -> dict[str, H
         if problem := elsewhere(instance, edge):
             return problem
         host = edge.host(instance, addresses.get(instance.id))
-        return host.survey(jobs.get(instance.id, ()), everything=not instance.surveyed) if host else None
+        return _ask(host.survey, jobs.get(instance.id, ()), everything=not instance.surveyed) if host else None
 
     present = (instance for instance in records.instances.values() if is_worth_asking(instance))
     asked = [instance for instance in present if instance.id in addresses or instance.offer.backend == LOCAL]

@@ -1,11 +1,10 @@
 """The ways into a state: read it, write it, unlock it, move it."""
 
-import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from reconciler.environment import seconds_from
 from reconciler.errors import ReconcilerError, StateLocked
 from reconciler.state.database import Database
 from reconciler.state.envelope import Envelope
@@ -110,7 +109,8 @@ def _keep(place: StatePlace, operation: str, create: bool, lock_timeout: float) 
         with lock_file(place.file, operation, lock_timeout) as keeper:
             yield keeper
         return
-    lease = Lease(open_store(place), operation, Timing(_lease_seconds()), lock_timeout)
+    timing = Timing(seconds_from("RECONCILER_LEASE_SECONDS", DEFAULT_SECONDS))
+    lease = Lease(open_store(place), operation, timing, lock_timeout)
     if not lease.exists and not create:
         raise StateMissing(
             f"there is no state at {place}: check `name` and `state` in the settings, "
@@ -118,17 +118,6 @@ def _keep(place: StatePlace, operation: str, create: bool, lock_timeout: float) 
         )
     with lease.kept_alive():
         yield lease
-
-
-def _lease_seconds() -> float:
-    text = os.environ.get("RECONCILER_LEASE_SECONDS")
-    try:
-        seconds = float(text or DEFAULT_SECONDS)
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds < math.inf:
-        raise ReconcilerError(f"RECONCILER_LEASE_SECONDS must be a number of seconds above 0, not {text!r}")
-    return seconds
 
 
 def _refuse_if_moved(database: Database, place: StatePlace) -> None:

@@ -1,9 +1,12 @@
 """A cloud from another package, found through its entry point."""
 
+import pytest
+
 from reconciler import cli
+from reconciler.state import StatePlace, read_state
 from tests.end_to_end.clouds import fleet, task
 from tests.testbed.catalog import CATALOG_DIR
-from tests.testbed.project import Project
+from tests.testbed.project import LOCAL_FLEET, Project
 
 PLUGIN = """\
 import json
@@ -51,19 +54,30 @@ class FolderCloud:
 """
 
 
-def test_a_plugin_cloud_is_priced_launched_on_and_destroyed(tmp_path, monkeypatch, capsys):
-    packages, machines = tmp_path / "packages", tmp_path / "machines"
+@pytest.fixture
+def packages(tmp_path):
+    packages = tmp_path / "packages"
     (packages / "folder_cloud-1.dist-info").mkdir(parents=True)
-    machines.mkdir()
     (packages / "folder_cloud.py").write_text(PLUGIN)
     (packages / "folder_cloud-1.dist-info/METADATA").write_text("Name: folder-cloud\nVersion: 1\n")
     entry_points = "[reconciler.backends]\nlambdalabs = folder_cloud:FolderCloud\n"
     (packages / "folder_cloud-1.dist-info/entry_points.txt").write_text(entry_points)
+    return packages
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
     (tmp_path / "lambdalabs.csv").write_text((CATALOG_DIR / "aws.csv").read_text())
     project = Project(tmp_path, env={"GPUHUNT_CATALOG_DIR": str(tmp_path)})
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(project.repo)
+    return project
+
+
+def test_a_plugin_cloud_is_priced_launched_on_and_destroyed(project, packages, tmp_path, monkeypatch, capsys):
+    machines = tmp_path / "machines"
+    machines.mkdir()
     settings = {"type": "settings", "name": "acme", "plugins": {"lambdalabs": {"folder": str(machines)}}}
     project.commit(settings, fleet(backends=["lambdalabs"]), task("fit", resources={"gpu": "L4:1"}))
 
@@ -75,3 +89,22 @@ def test_a_plugin_cloud_is_priced_launched_on_and_destroyed(tmp_path, monkeypatc
         assert ["g6.xlarge" in file.read_text() for file in machines.iterdir()] == [True]
     assert cli.run(["destroy", "--yes", "--timeout", "60s"]) == 0
     assert list(machines.iterdir()) == []
+
+
+@pytest.mark.parametrize(("plugin", "complaint"), [("absent", "no installed package"), ("lambdalabs", "KeyError")])
+def test_a_commit_whose_plugin_cannot_start_leaves_the_last_good_one_in_charge(
+    project, packages, monkeypatch, capsys, plugin, complaint
+):
+    monkeypatch.syspath_prepend(packages)
+    settings = {"type": "settings", "name": "acme"}
+    good = project.commit(settings, LOCAL_FLEET)
+    assert cli.run(["reconcile"]) == 0
+    bad = project.commit(settings | {"plugins": {plugin: {}}})
+    assert cli.run(["reconcile"]) == 1
+    assert complaint in capsys.readouterr().err
+
+    with read_state(StatePlace("local", "acme", project.home / "acme")) as database:
+        stored = database.deployment()
+    assert (stored.applied_commit, stored.attempted_commit) == (good, bad)
+    assert cli.run(["status"]) == 0
+    assert complaint in capsys.readouterr().out
