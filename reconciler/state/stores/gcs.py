@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 from reconciler.state.errors import StoreError
@@ -57,7 +56,9 @@ class GcsStore:
 
     @cached_property
     def _bucket(self) -> Any:
-        return import_module("google.cloud.storage").Client(project=None).bucket(self._bucket_name)
+        from google.cloud.storage import Client
+
+        return Client(project=None).bucket(self._bucket_name)
 
 
 def _upload(blob: Any, data: bytes, **options: object) -> None:
@@ -67,4 +68,6 @@ def _upload(blob: Any, data: bytes, **options: object) -> None:
 
 def _brief_retry() -> Any:
     """The client's own policy goes on for two minutes, which is longer than a lease."""
-    return import_module("google.cloud.storage.retry").DEFAULT_RETRY.with_timeout(_RETRY_SECONDS)
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    return DEFAULT_RETRY.with_timeout(_RETRY_SECONDS)
