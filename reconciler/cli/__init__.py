@@ -1,7 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import gc
-import os
 import sys
 from typing import NoReturn
 
@@ -57,11 +56,7 @@ def run(arguments: list[str]) -> int:
     except click.Abort:
         click.echo("Interrupted. Whatever was begun is on record, and the next pass finishes it.", err=True)
         return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (ReconcilerError, OSError) as error:
-        from reconciler.cli.output import print_error
+        from reconciler.cli.output import fail_with
 
-        print_error(error)
-        return error.exit_code if isinstance(error, ReconcilerError) else 1
+        return fail_with(error)

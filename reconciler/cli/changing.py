@@ -91,7 +91,7 @@ def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> 
         signal.signal(number, stop)
     while not stopping.is_set():
         reconcile_once(workspace, Overrides(), 0, metrics_file)
-        stopping.wait(interval)
+        stopping.wait(min(interval, threading.TIMEOUT_MAX))
 
 
 @click.command(
@@ -129,7 +129,7 @@ def destroy(
 @click.command(epilog="\b\nExamples:\n  reconciler rerun train --wait\n  reconciler rerun fleet/pool")
 @click.argument("run")
 @options.with_workspace
-@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+@options.needless_yes
 @options.wait
 @options.lock_timeout
 def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lock_timeout: float | None) -> None:
@@ -153,7 +153,7 @@ def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, l
 
 @click.command(epilog="A dead holder's lease frees itself within a minute, so this is seldom needed.")
 @options.with_workspace
-@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+@options.needless_yes
 def unlock(workspace: "Workspace") -> None:
     """Free the state's lease. Its holder, if alive, stops."""
     from reconciler import state
@@ -174,10 +174,12 @@ def move_state(workspace: "Workspace", destination: str, lock_timeout: float | N
     from dataclasses import replace
 
     from reconciler import state
+    from reconciler.hosts.keys import DeploymentKey
     from reconciler.loop.reading import place_of
 
     source = place_of(workspace)
-    target, key = replace(source, location=destination), source.home / "id_ed25519"
+    target = replace(source, location=destination)
+    key = DeploymentKey(source.home, environ={}).file
     state.move_state(source, target, lock_timeout=lock_timeout or 0)
     workspace.remember(target)
     click.echo(f"Moved the state from {source}. Now commit `state: {destination}` in the settings.")

@@ -49,7 +49,7 @@ class Project:
     @cached_property
     def _top(self) -> Path:
         """The top of the checkout, which is made one if it is not."""
-        folder = Path(self.repo).expanduser()
+        folder = Path(os.path.expanduser(self.repo))
         if is_url(self.repo):
             raise ReconcilerError("these files are written into a checkout; clone the repository first")
         folder.mkdir(parents=True, exist_ok=True)
@@ -75,11 +75,11 @@ class Project:
         if self._has_documents() and self._workspace.read_working_tree().settings:
             raise ReconcilerError(f"{folder} has its settings already")
         name = checked_name(name) if name else deployment_name(self._top.name, secrets.token_hex(2))
-        files = starter_files(name, self._workspace.folder, schema_text(), self.state or state)
-        if self._has_documents():
-            files = [file for file in files if "type: fleet" not in file.content and "type: task" not in file.content]
-        _write(files, self._top, force=False)
-        create = " --create-state" if (self.state or state or "local") != "local" else ""
+        state = self.state or state
+        files = starter_files(name, self._workspace.folder, schema_text(), state, examples=not self._has_documents())
+        _refuse_to_replace(files, self._top, "move it")  # even with --force: it may be the only copy of someone's YAML
+        _write(files, self._top)
+        create = "" if state in (None, "local") else " --create-state"
         say(f"Next: `git add {self.path}`, `git commit`, then `reconciler apply{create} --wait`")
 
     def add_pipeline(self, system: str, install_from: str | None, name: str | None) -> None:
@@ -98,7 +98,7 @@ class Project:
             settings=desired.settings,
             secrets=sorted(names),
         )
-        _write(files, self._top, self.force)
+        self._install(files, self._top)
 
     def _on_disk(self) -> Desired:
         loaded = self._workspace.read_working_tree()
@@ -115,7 +115,7 @@ class Project:
         target = Workspace(origin or "").repository if repository.worktree else repository
         command = _command() + (["--state", self.state] if self.state else [])
         hook = triggers.hook_file(command, branch=self._branch, folder=self._workspace.folder, home=str(home_folder()))
-        _write([hook], target.git_dir, self.force)
+        self._install([hook], target.git_dir)
         say(f"A push to {self._branch} now applies it")
 
     def _location(self) -> str:
@@ -137,11 +137,10 @@ class Project:
 
     def add_units(self) -> None:
         workspace = self._workspace
-        loaded = (
-            workspace.read_working_tree()
-            if workspace.repository.worktree
-            else workspace.read(workspace.repository.resolve(self._branch))
-        )
+        if workspace.repository.worktree:
+            loaded = workspace.read_working_tree()
+        else:
+            loaded = workspace.read(workspace.repository.resolve(self._branch))
         if loaded.settings is None:
             raise ReconcilerError(f"there are no valid settings in {self.path}; run `reconciler init` first")
         files = triggers.systemd_files(
@@ -152,10 +151,13 @@ class Project:
             folder=workspace.folder,
             environment=self._environment(),
         )
-        _write(
-            files, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user", self.force
-        )
+        self._install(files, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user"))
         say(f"Next: `systemctl --user enable --now {files[-1].path}`")
+
+    def _install(self, files: list[GeneratedFile], folder: Path) -> None:
+        if not self.force:
+            _refuse_to_replace(files, folder, "move it, or pass --force")
+        _write(files, folder)
 
 
 def _command() -> list[str]:
@@ -163,16 +165,15 @@ def _command() -> list[str]:
     return [str(script)] if script.exists() else [sys.executable, "-m", "reconciler"]
 
 
-def _write(files: list[GeneratedFile], folder: Path, force: bool) -> None:
-    paths = [folder / file.path for file in files]
-    taken = [
-        str(path)
-        for path, file in zip(paths, files, strict=True)
-        if path.exists() and path.read_bytes() != file.content.encode()
-    ]
-    if taken and not force:
-        raise ReconcilerError(f"{', '.join(taken)} is there already, so nothing was written; move it, or pass --force")
-    for path, file in zip(paths, files, strict=True):
+def _refuse_to_replace(files: list[GeneratedFile], folder: Path, advice: str) -> None:
+    contents = {folder / file.path: file.content.encode() for file in files}
+    if taken := [str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
+        raise ReconcilerError(f"{', '.join(taken)} is there already, so nothing was written; {advice}")
+
+
+def _write(files: list[GeneratedFile], folder: Path) -> None:
+    for file in files:
+        path = folder / file.path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(file.content, encoding="utf-8")
         if file.executable:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reconciler.loop.workspace import Workspace
 
 CHANGES_PENDING = 2
+OFFERS_SHOWN = 30
 
 
 def checked_proposal(workspace: "Workspace", overrides: "Overrides", worktree: bool = False) -> "Proposal":
@@ -123,7 +124,7 @@ def status(workspace: "Workspace", refresh: bool, as_json: bool, metrics_file: s
 @click.command(epilog="\b\nExample:\n  reconciler history --limit 3")
 @options.with_workspace
 @options.as_json
-@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many commits to show.")
+@click.option("--limit", type=click.IntRange(1, 10**6), default=20, show_default=True, help="How many commits to show.")
 def history(workspace: "Workspace", as_json: bool, limit: int) -> None:
     """Show what each commit did, and why."""
     from reconciler.cli.output import show, show_json
@@ -206,10 +207,15 @@ def offers(
     )
     for warning in found.warnings:
         say(warning, "Warning")
-    most = (None if as_json or group_by else 30) if limit is None else limit or None
+    if limit is None:
+        limit = 0 if as_json or group_by else OFFERS_SHOWN
+    most = limit or None
     if group_by:
         groups = group_offers(found.offers, _words(group_by) or ())[:most]
-        show_json(json.groups_document(groups)) if as_json else show(text.groups_text(groups))
+        if as_json:
+            show_json(json.groups_document(groups))
+        else:
+            show(text.groups_text(groups))
     elif as_json:
         show_json(json.offers_document(found.offers[:most], CLOUDS))
     else:

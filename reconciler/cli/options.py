@@ -146,6 +146,8 @@ refresh = click.option(
     "--refresh/--no-refresh", default=True, help="Whether to contact clouds and hosts, or trust the state."
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+# For commands that never ask, so that a script may pass it to all alike.
+needless_yes = click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 lock_timeout = click.option(
     "--lock-timeout",
     type=Duration(),

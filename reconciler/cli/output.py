@@ -2,21 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from reconciler.errors import ReconcilerError
 from reconciler.redaction import redact_urls
-from reconciler.report.wording import printable
+from reconciler.report.wording import counted, printable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from rich.console import Console
 
+    from reconciler.core.model.plans import Waiting
     from reconciler.core.model.records import Event
     from reconciler.core.model.views import Status
     from reconciler.spec.desired import Problem
@@ -49,16 +49,21 @@ def show_event(event: "Event") -> None:
 
 def say(message: str, label: str = "") -> None:
     for line in redact_urls(message).splitlines():
-        click.echo(printable(line if not label or ": error: " in line else f"{label}: {line}"), err=True)
+        needs_label = label and ": error: " not in line  # a located problem has its own
+        click.echo(printable(f"{label}: {line}" if needs_label else line), err=True)
 
 
-def print_error(error: Exception) -> None:
-    say(
-        f"{error.filename or 'a file'}: {error.strerror}"
-        if isinstance(error, OSError) and error.strerror
-        else str(error),
-        "Error",
-    )
+def say_why_it_waits(waiting: "Waiting") -> None:
+    say(f"{waiting.target} waits: {waiting.message}")
+
+
+def fail_with(error: ReconcilerError | OSError) -> int:
+    """Says what went wrong, and returns the exit code for it."""
+    if isinstance(error, OSError) and error.strerror:
+        say(f"{error.filename or 'a file'}: {error.strerror}", "Error")
+    else:
+        say(str(error), "Error")
+    return error.exit_code if isinstance(error, ReconcilerError) else 1
 
 
 def report_problems(problems: Sequence["Problem"]) -> None:
@@ -66,7 +71,7 @@ def report_problems(problems: Sequence["Problem"]) -> None:
     for problem in problems:
         say(f"{problem.file}:{problem.line}: {problem.severity}: {problem.message}")
     if errors := sum(problem.severity == "error" for problem in problems):
-        say(f"the commit has {errors} error{'s' * (errors > 1)}, so nothing of it is applied", "Error")
+        say(f"the commit has {counted(errors, 'error')}, so nothing of it is applied", "Error")
         raise click.exceptions.Exit(1)
 
 
@@ -76,13 +81,12 @@ def confirm(question: str) -> None:
     except click.Abort:
         agreed = False
     if not agreed:
-        raise click.ClickException(
-            "nothing was done" + ("" if sys.stdin.isatty() else "; pass --yes to go ahead unasked")
-        )
+        advice = "" if sys.stdin.isatty() else "; pass --yes to go ahead unasked"
+        raise click.ClickException(f"nothing was done{advice}")
 
 
 @contextmanager
-def live_progress() -> Iterator["Callable[[Status], None]"]:
+def live_progress() -> Iterator[Callable[["Status"], None]]:
     """Redraws itself on a terminal. In a pipe, the lines for each event are the progress."""
     console = _console(False)
     if not console.is_terminal:
@@ -96,13 +100,13 @@ def live_progress() -> Iterator["Callable[[Status], None]"]:
         yield lambda status: live.update(progress_text(status), refresh=True)
 
 
-def _announce_waits() -> "Callable[[Status], None]":
+def _announce_waits() -> Callable[["Status"], None]:
     told: set[tuple[str, str]] = set()
 
     def announce(status: "Status") -> None:
         for waiting in status.waiting:
             if (waiting.target, waiting.code) not in told:
                 told.add((waiting.target, waiting.code))
-                say(f"{waiting.target} waits: {waiting.message}")
+                say_why_it_waits(waiting)
 
     return announce

@@ -8,7 +8,16 @@ from dataclasses import replace
 
 from reconciler.cli.metrics import Metrics, metrics_written
 from reconciler.cli.options import warn_of_uncommitted
-from reconciler.cli.output import confirm, live_progress, print_error, report_problems, say, show, show_event
+from reconciler.cli.output import (
+    confirm,
+    fail_with,
+    live_progress,
+    report_problems,
+    say,
+    say_why_it_waits,
+    show,
+    show_event,
+)
 from reconciler.core import commits, orders
 from reconciler.core.guards import Review
 from reconciler.core.model.plans import Notice
@@ -22,6 +31,7 @@ from reconciler.loop.reading import Deployed, preview
 from reconciler.loop.workspace import Workspace
 from reconciler.loop.writing import Reconciled, Writer, reconcile, refuse_throwaway_state
 from reconciler.spec.desired import Desired
+from reconciler.state import StatePlace
 
 
 def ask_about(writer: Writer, proposal: Proposal) -> Review:
@@ -94,7 +104,7 @@ def _sum_up(status: Status, acted: bool) -> None:
         return
     show("No changes.")
     for waiting in status.waiting:
-        say(f"{waiting.target} waits: {waiting.message}")
+        say_why_it_waits(waiting)
     _warn_of(status.notices)
 
 
@@ -112,18 +122,16 @@ def reconcile_once(
     try:
         with metrics_written(metrics_file) as metrics:
             on_status = metrics.see if metrics_file else None
-            outcome = reconcile(
-                workspace,
-                overrides,
-                lambda place: Writer(workspace, place, "reconcile", lock_timeout, False, show_event, on_status),
-            )
-            code = _report(workspace, outcome, by_hand)
+
+            def writer_at(place: StatePlace) -> Writer:
+                return Writer(workspace, place, "reconcile", lock_timeout, on_event=show_event, on_status=on_status)
+
+            code = _report(workspace, reconcile(workspace, overrides, writer_at), by_hand)
             metrics.ok = code == 0
     except StateLocked:
         return 0
     except (ReconcilerError, OSError) as error:
-        print_error(error)
-        return getattr(error, "exit_code", 1)
+        return fail_with(error)
     return code
 
 
@@ -164,9 +172,10 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
         return endings_left(latest.desired, latest.plan, time.time())
 
     result = writer.look_after(replace(afterwards, order=order))
-    result, progress = (
-        (result, judge(result)) if timeout is None else writer.keep_at(result, afterwards, judge, timeout)
-    )
+    if timeout is None:
+        progress = judge(result)
+    else:
+        result, progress = writer.keep_at(result, afterwards, judge, timeout)
     if problems := (*progress.stuck, *result.errors):
         raise ReconcilerError("\n".join(problems))
     show(f"Still going: {', '.join(progress.pending)}." if progress.pending else "Destroyed.")

@@ -45,10 +45,11 @@ def logs(workspace: "Workspace", run: str, follow: bool, rank: int, replica: int
     """Print the output of RUN's latest attempt."""
     from reconciler.cli.output import say, show_json
     from reconciler.loop.jobs import read_logs
+    from reconciler.report.json import log_document
 
     chunks = read_logs(workspace, run, rank, replica, follow, say)
     if as_json:
-        show_json({"format_version": 1, "run": run, "rank": rank, "log": b"".join(chunks).decode(errors="replace")})
+        show_json(log_document(run, rank, b"".join(chunks)))
         return
     for chunk in chunks:
         click.echo(chunk, nl=False)

@@ -22,7 +22,8 @@ class DeploymentKey:
     @property
     def file(self) -> Path:
         """Where `ssh` finds it. A key that is given as text has to be put there."""
-        return Path(self._given).expanduser() if self._given and "PRIVATE KEY" not in self._given else self._file
+        is_path = self._given and "PRIVATE KEY" not in self._given
+        return Path(os.path.expanduser(self._given)) if is_path else self._file
 
     def private(self) -> str | None:
         """The key's text, or None if there is none yet."""

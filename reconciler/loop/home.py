@@ -6,7 +6,7 @@ from pathlib import Path
 
 def home_folder() -> Path:
     if chosen := os.environ.get("RECONCILER_HOME"):
-        return Path(chosen).expanduser().absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     from platformdirs import user_state_path
 
     return user_state_path("reconciler")

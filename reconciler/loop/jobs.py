@@ -76,9 +76,10 @@ def read_logs(
 
 
 def _why_no_job(here: Deployed, run: str) -> str:
-    if run not in here.desired.runs and not here.database.jobs_of(run):
+    jobs = here.database.jobs_of(run)
+    if run not in here.desired.runs and not jobs:
         return f"there is no run named {run}; `reconciler status` lists what there is"
-    if any(job.phase != "assigned" for job in here.database.jobs_of(run)):
+    if any(job.phase != "assigned" for job in jobs):
         return f"{run} has no such rank or replica started"
     return f"{run} has not started; `reconciler explain {run}` says why"
 

@@ -121,11 +121,10 @@ class _Pass:
 
     def _first_plan(self, world: World) -> tuple[World, Plan]:
         """The last chance to refuse: nothing has been stored or done yet."""
-        brief, deployment = self.brief, self.stored.deployment
+        brief = self.brief
+        deployment = replace(self.stored.deployment, name=brief.desired.settings.name)
         world, made = plan_with_stock(brief.desired, world, self.edge)
-        if brief.review and (
-            moved := guards.stale_plan(brief.review, made, replace(deployment, name=brief.desired.settings.name))
-        ):
+        if brief.review and (moved := guards.stale_plan(brief.review, made, deployment)):
             raise GuardRefused(f"the plan is stale: {moved}; plan again")
         if proposal := brief.proposal:
             _refuse_on_error(proposal.objections_to(made, world.records, self.stored))

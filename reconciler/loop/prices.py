@@ -31,11 +31,9 @@ def search(requirement: Requirement) -> Catalog:
 def _published() -> list[str]:
     folder = os.environ.get("GPUHUNT_CATALOG_DIR")
     present = sorted(file.stem for file in Path(folder).glob("*.csv")) if folder else []
-    return (
-        present
-        if present and set(present) <= set(CLOUDS)
-        else [name for name in offline_providers() if not present or name in present]
-    )
+    if present and set(present) <= set(CLOUDS):
+        return present  # which spares importing gpuhunt
+    return [name for name in offline_providers() if not present or name in present]
 
 
 def _online_among(names: tuple[str, ...]) -> list[str]:

@@ -23,7 +23,7 @@ def read_plan(path: Path) -> Review:
         if (version := document["format_version"]) > FORMAT_VERSION:
             raise ReconcilerError(f"{path} was saved by a newer release (format {version}); upgrade, or plan again")
         return TypeAdapter(Review).validate_python(document["review"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise ReconcilerError(
             f"{path} is not a plan saved by `plan --out`. To apply YAML, commit it and run `apply` with no file"
         ) from None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from reconciler.errors import ReconcilerError
@@ -24,28 +25,29 @@ class _Disk(Mapping[str, Blob]):
 
     def __init__(self, top: Path) -> None:
         self._top = top
-        self._found: dict[str, Blob] | None = None
 
+    @cached_property
     def _files(self) -> dict[str, Blob]:
-        if self._found is None:
-            self._found = {path.relative_to(self._top).as_posix(): Blob("") for path in _files_under(self._top)}
-        return self._found
+        return {path.relative_to(self._top).as_posix(): Blob("") for path in _files_under(self._top)}
 
     def __getitem__(self, path: str) -> Blob:
-        return self._files()[path]
+        return self._files[path]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._files())
+        return iter(self._files)
 
     def __len__(self) -> int:
-        return len(self._files())
+        return len(self._files)
 
 
 def _top_of(folder: Path) -> Path:
     """The top of the repository, or without one the furthest that `files` could be expected to reach."""
-    here = Path.cwd()
-    outside = here if folder.is_relative_to(here) else folder.parent if folder.name == "desired" else folder
-    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), outside)
+    for parent in (folder, *folder.parents):
+        if (parent / ".git").exists():
+            return parent
+    if folder.is_relative_to(Path.cwd()):
+        return Path.cwd()
+    return folder.parent if folder.name == "desired" else folder
 
 
 def validate(paths: Sequence[Path]) -> list[Problem]:

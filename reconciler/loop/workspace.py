@@ -23,6 +23,7 @@ from reconciler.state import Database, StatePlace
 # How far back to look for settings that still say where the state is.
 _COMMITS_SEARCHED = 20
 _ANCESTORS_NOTED = 100
+_LINKS_FOLLOWED = 8
 
 
 @dataclass(frozen=True)
@@ -139,13 +140,12 @@ class Workspace:
 def _link_target(tree: Mapping[str, Blob], read: Reader, path: str) -> str:
     """A YAML file may be a link to another file of the repository."""
     target = path
-    for _ in range(8):
+    for _ in range(_LINKS_FOLLOWED):
         blob = tree.get(target)
         if blob is None:
             break
         if blob.kind != "symlink":
             return target
-        target = posixpath.normpath(
-            posixpath.join(posixpath.dirname(target), read([blob.id])[blob.id].decode(errors="replace"))
-        )
+        link = read([blob.id])[blob.id].decode(errors="replace")
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(target), link))
     raise ReconcilerError(f"{path}:1: error: it is a link that leads to no file of the repository")

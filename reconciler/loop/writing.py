@@ -53,10 +53,9 @@ class Writer:
         is_absent = not place.shared and not place.file.exists()
         if is_absent and not self.create_state and (why := why_not_created(workspace, place)):
             raise GuardRefused(why)
+        lock_timeout = self.lock_timeout or 0
         try:
-            with write_state(
-                place, self.operation, create=self.create_state, lock_timeout=self.lock_timeout or 0
-            ) as session:
+            with write_state(place, self.operation, create=self.create_state, lock_timeout=lock_timeout) as session:
                 brief = replace(
                     brief_for(session), on_event=self.on_event, last_good=lambda: workspace.last_good(session.database)
                 )
@@ -77,10 +76,8 @@ class Writer:
         """A pass under whichever commit is applied by now. The template's own is used only if none is."""
 
         def brief_for(session: Session) -> Brief:
-            deployment, repository = session.database.deployment(), self.workspace.repository.identity
-            if other := guards.other_name(deployment, self.place.name) or guards.other_repository(
-                deployment, repository
-            ):
+            stored, repository = session.database.deployment(), self.workspace.repository.identity
+            if other := guards.other_name(stored, self.place.name) or guards.other_repository(stored, repository):
                 raise GuardRefused(other)
             return replace(template, desired=self.workspace.last_good(session.database) or template.desired)
 

@@ -99,6 +99,10 @@ def groups_document(groups: Iterable[OfferGroup]) -> Document:
     return _versioned(groups=[_group(group) for group in groups])
 
 
+def log_document(run: str, rank: int, log: bytes) -> Document:
+    return _versioned(run=run, rank=rank, log=log.decode(errors="replace"))
+
+
 def _versioned(**members: Any) -> Document:
     return {"format_version": FORMAT_VERSION, **members}
 

@@ -29,9 +29,12 @@ def checked_name(name: str) -> str:
     return name
 
 
-def starter_files(name: str, folder: str, schema_json: str, state: str | None = None) -> list[GeneratedFile]:
+def starter_files(
+    name: str, folder: str, schema_json: str, state: str | None = None, *, examples: bool = True
+) -> list[GeneratedFile]:
     values = {"name": checked_name(name), "schema": SCHEMA_FILE, "state": state}
-    contents = {file: render(f"starter/{file}", **values) for file in ("settings.yml", "fleet.yml", "hello.yml")}
+    documents = ("settings.yml", "fleet.yml", "hello.yml") if examples else ("settings.yml",)
+    contents = {file: render(f"starter/{file}", **values) for file in documents}
     contents[SCHEMA_FILE] = schema_json.rstrip("\n") + "\n"
     return [GeneratedFile(str(PurePosixPath(folder, file)), content) for file, content in contents.items()]
 

@@ -42,6 +42,20 @@ def test_init_adds_only_settings_to_documents_that_are_there(project):
     assert sorted(os.listdir(project.repo / "desired")) == ["mine.yml", "reconciler.schema.json", "settings.yml"]
 
 
+def test_init_never_replaces_a_document_nor_advises_a_flag_that_would_not_help(project):
+    project.write_text("desired/settings.yml", "name: half-written\n")
+    assert project.run("init", "--force", code=1).stderr.endswith("nothing was written; move it\n")
+    assert (project.repo / "desired/settings.yml").read_text() == "name: half-written\n"
+
+
+def test_odd_arguments_give_a_message(project):
+    project.commit(CLOUD)
+    project.write_text("deep.json", "[" * 200_000)
+    assert "--limit" in project.run("history", "--limit", "9" * 30, code=1).stderr
+    assert "not a plan" in project.run("apply", "deep.json", code=1).stderr
+    project.run("history", env={"RECONCILER_HOME": "~no-such-user/home"})
+
+
 def test_validate_needs_no_git_and_no_settings(project):
     shutil.rmtree(project.repo / ".git")
     project.write_text("a folder/fit.dstack.YAML", "type: task\nname: fit\ncommands: [a]\nfiles: [fit.py]\n")

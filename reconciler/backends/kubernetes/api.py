@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import wraps
@@ -201,8 +202,8 @@ class Api:
             raise ApiError(401, "the kubeconfig's server or token is malformed") from None
         except Exception as error:  # urllib3's, or those of whatever renews the token
             raise ApiError(0, f"no answer from {host}: {getattr(error, 'reason', error)}") from None
-        if date := reply.headers.get("Date"):
-            self.now = parsedate_to_datetime(date).timestamp()
+        with suppress(ValueError):
+            self.now = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
         if reply.status < 300:
             return bytes(reply.data)
         if (status := _api_object(reply.data)) is None:

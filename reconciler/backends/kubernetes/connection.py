@@ -31,7 +31,7 @@ def connect(settings: KubernetesSettings) -> Connection:
 
     configuration = Configuration()
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
+    if any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
         namespace = _from_kubeconfig(configuration, paths, settings.context)
     elif os.environ.get("KUBERNETES_SERVICE_HOST"):
         namespace = _from_service_account(configuration)
