@@ -1,6 +1,7 @@
 """Runs tests against mutants: collected, traced and warmed once, then called directly."""
 
 import gc
+import inspect
 import json
 import os
 import resource
@@ -8,8 +9,7 @@ import signal
 import sys
 import time
 import traceback
-from collections import defaultdict
-from itertools import chain, groupby, zip_longest
+from itertools import groupby
 from pathlib import Path
 
 import coverage
@@ -24,6 +24,7 @@ class Check:
 
     def __init__(self, items):
         self.name, self.items, self.seconds, self.lines = items[0].nodeid, items, 0.0, {}
+        self.text = self.name + inspect.getsource(items[0].obj)
 
     def run(self):
         for item in self.items:
@@ -78,18 +79,6 @@ def trace(checks, sources):
         check.seconds = time.thread_time() - began
     forget()
     gc.freeze()
-
-
-def in_turn(*orders):
-    return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*orders)))))
-
-
-def varied(checks, path):
-    """The quickest test for each way through a file first, then the second quickest."""
-    ways = defaultdict(list)
-    for check in sorted(checks, key=lambda check: check.seconds):
-        ways[frozenset(check.lines[path])].append(check)
-    return in_turn(*ways.values())
 
 
 class OutOfTime(BaseException):
