@@ -129,7 +129,7 @@ def _nearest_miss(market: Market, terms: Terms, filters: dict[str, int]) -> Near
             "max_price": f"`max_price: {offer.price:g}` would allow it",
             "spot_policy": "`spot_policy: auto`, on the fleet and the run, would allow it",
             "volumes": "it takes only Hyperdisk: make such a disk, and register it with `volume_id`",
-            "gpu.memory": f"its GPUs have {offer.hardware.gpu_memory:g} GB each",
+            "gpu.memory": f"its GPUs have {offer.hardware.gpu_memory:.4g} GB each",
         }
         return NearMiss(offer, failed, hints.get(failed[0], "") if len(failed) == 1 else "")
     return None

@@ -30,6 +30,7 @@ def add_notices(draft: PlanDraft, index: OfferIndex) -> None:
     _warn_of_unread_engines(draft)
     _warn_of_open_ssh(draft)
     if index.offers:
+        _hint_at_settings(draft, index)
         _hint_at_slips(draft, index)
 
 
@@ -54,6 +55,15 @@ def _warn_of_open_ssh(draft: PlanDraft) -> None:
             draft.warn(f"backend/{backend}", "ssh-open", message)
 
 
+def _hint_at_settings(draft: PlanDraft, index: OfferIndex) -> None:
+    for backend, cloud in cloud_settings(draft.desired.settings).items():
+        known = [name for name, mask in index.by_region.items() if mask & index.by_backend.get(backend, 0)]
+        for region in cloud.regions or ():
+            if known and region.lower() not in known:
+                message = f"the catalog has no region {region}{_nearest(region, known)}"
+                draft.warn(f"backend/{backend}", "unknown-region", message)
+
+
 def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
     """Looks at cloud fleets and at the runs that wait, where a slip shows as nothing but a missing offer."""
     fleets = [fleet for fleet in draft.desired.fleets.values() if kind_of(fleet, draft.world.plugin_engines) == "cloud"]
@@ -66,6 +76,10 @@ def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
             if region.lower() not in index.by_region and region not in (LOCAL, REMOTE):
                 hint = _nearest(region, list(index.by_region))
                 draft.warn(target, "unknown-region", f"the catalog has no region {region}{hint}")
+        for name in document.instance_types or ():
+            if name.lower() not in index.by_type:
+                hint = _nearest(name, list(index.by_type))
+                draft.warn(target, "unknown-type", f"the catalog has no instance type {name}{hint}")
         if document.resources and (gpu := document.resources.gpu):
             _hint_at_gpu(draft, target, gpu, cards)
 
@@ -81,7 +95,7 @@ def _hint_at_gpu(draft: PlanDraft, target: str, gpu: Gpu, cards: set[tuple[str, 
     named = {name.lower() for name in gpu.name or models}
     for name, memory in sorted(cards):
         if floor and _NEARLY * floor <= memory < floor and name.lower() in named:
-            draft.warn(target, "near-miss", f"`{floor:g}GB..` just misses the {name}, which has {memory:g} GB")
+            draft.warn(target, "near-miss", f"`{floor:g}GB..` just misses the {name}, which has {memory:.4g} GB")
 
 
 def _nearest(word: str, known: list[str]) -> str:

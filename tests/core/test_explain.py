@@ -145,6 +145,11 @@ def test_the_reason_most_likely_to_pass_leads():
             "the catalog has no region us-esat-1; did you mean us-east-1?",
         ),
         ({"regions": ["mars"]}, "unknown-region", "the catalog has no region mars"),
+        (
+            {"instance_types": ["P5.48XLARGE", "p5.48xlage"]},
+            "unknown-type",
+            "the catalog has no instance type p5.48xlage; did you mean p5.48xlarge?",
+        ),
         ({"resources": gpu("H1000")}, "unknown-gpu", "the catalog has no GPU named H1000; did you mean H100?"),
         ({"resources": gpu("v5p-8")}, "unsupported", "v5p-8 is a TPU, and those cannot be launched"),
         ({"resources": gpu("a10g:24GB..")}, "near-miss", "`24GB..` just misses the A10G, which has 22.35 GB"),
@@ -158,6 +163,28 @@ def test_a_likely_slip_is_pointed_out(fields, code, message):
 @pytest.mark.parametrize("spec", ["L4:24GB..", "A10G:25GB..", "MI300X"])
 def test_what_was_plainly_meant_is_not_called_a_slip(spec):
     assert Scene(fleet(resources=gpu(spec))).plan().notices == ()
+
+
+def test_a_region_in_the_settings_is_looked_up_in_its_own_cloud():
+    scene = Scene(settings(backends={"aws": {"regions": ["US-WEST-2", "us-central1", "us-east1"]}}), fleet())
+    assert [one[:3] for one in scene.plan().notices] == [
+        ("backend/aws", "unknown-region", "the catalog has no region us-central1; did you mean us-east-1?"),
+        ("backend/aws", "unknown-region", "the catalog has no region us-east1; did you mean us-east-1?"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"backends": ["gcp"]}, "the settings do not turn on gcp: add it under `backends`"),
+        ({"regions": ["us-west-2"]}, "the settings do not allow us-west-2: add it to their `regions`"),
+        ({"regions": ["mars"]}, "no offer matches"),
+        ({"backends": ["gcp", "aws"], "regions": ["us-west-2", "us-east-1"], "max_price": 0.0001}, "no offer matches"),
+    ],
+)
+def test_a_cloud_or_region_that_the_settings_leave_out_is_named_as_the_cause(fields, message):
+    scene = Scene(settings(backends={"aws": {"regions": ["us-east-1"]}}), fleet(), task(**fields))
+    assert waits(scene.plan()) == {"run/fit": ("no-offers", f"fleet pool: {message}", True)}
 
 
 def test_settings_that_turn_on_no_cloud_are_named_as_the_cause():

@@ -249,7 +249,7 @@ def test_an_offer_that_cannot_be_had_says_why():
     )
     assert why(Scene(settings(backends={"aws": {"regions": ["us-east-1"]}}), fleet(), task(regions=["us-west-2"]))) == (
         "no-offers",
-        "fleet pool: no offer matches",
+        "fleet pool: the settings do not allow us-west-2: add it to their `regions`",
         True,
     )
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from reconciler.core.blocks import needed_blocks, total_blocks
-from reconciler.core.clouds import cloud_settings, missing_driver, quota_family, reservation_backend, zone_is_in
+from reconciler.core.clouds import CLOUDS, cloud_settings, missing_driver, quota_family, reservation_backend, zone_is_in
 from reconciler.core.combination import Conflict, combine, with_arch, with_gpu_floor, with_vendor, without_amounts
 from reconciler.core.draft import PlanDraft
 from reconciler.core.index import OfferIndex, union
@@ -207,12 +207,23 @@ class Market:
             if within(Place(held.backend, held.region, held.zones[0]), places):
                 return self._why_unavailable(pool, held, reservation)
             return Obstacle("reservation-mismatch", f"reservation {reservation} is not in {_names(places)}", stuck=True)
-        if not cloud_settings(self._draft.desired.settings):
-            return Obstacle("no-offers", "the settings turn on no cloud: add one under `backends`", stuck=True)
+        if left_out := self._left_out_of_settings(terms.machine):
+            return Obstacle("no-offers", left_out, stuck=True)
         allowed = self.configured & self._in_regions(places)
         # The cheapest offer may be out for good while a dearer one is only out for now.
         obstacles = list(self._obstacles(pool, terms.mask & allowed, reservation))
         return min(obstacles, key=lambda one: one.stuck) if obstacles else self._why_no_offer(terms, allowed, places)
+
+    def _left_out_of_settings(self, machine: Requirement) -> str | None:
+        clouds = cloud_settings(self._draft.desired.settings)
+        if not clouds:
+            return "the settings turn on no cloud: add one under `backends`"
+        if machine.backends and set(machine.backends) <= set(CLOUDS) - set(clouds):
+            return f"the settings do not turn on {' or '.join(machine.backends)}: add it under `backends`"
+        masks = [self.index.by_region.get(region.lower(), 0) for region in machine.regions or ()]
+        if masks and all(masks) and not union(masks) & self.configured:
+            return f"the settings do not allow {' or '.join(machine.regions or ())}: add it to their `regions`"
+        return None
 
     def _obstacles(self, pool: Pool, mask: int, reservation: str | None) -> Iterator[Obstacle]:
         readable = mask & self.readable
