@@ -102,7 +102,7 @@ class Project:
 
     def _on_disk(self) -> Desired:
         loaded = self._workspace.read_working_tree()
-        report_problems(loaded.problems)
+        report_problems(loaded.problems, uncommitted=True)
         assert loaded.desired is not None
         return loaded.desired
 

@@ -22,7 +22,7 @@ def checked_proposal(workspace: "Workspace", overrides: "Overrides", worktree: b
     from reconciler.cli.output import report_problems
 
     loaded = workspace.read_working_tree() if worktree else workspace.read(workspace.repository.resolve(workspace.ref))
-    report_problems(loaded.problems)
+    report_problems(loaded.problems, uncommitted=worktree)
     return workspace.propose(loaded, overrides, revive=True, uncommitted=worktree)
 
 
@@ -67,7 +67,7 @@ def plan(
         nowhere = workspace.place(proposal.desired.settings, "local")
         place = next(workspace.places(workspace.repository.resolve(state_from)), nowhere)
     found = preview(workspace, proposal, place, refresh)
-    _print_plan(found.plan, "json" if as_json else layout)
+    _print_plan(found.plan, "json" if as_json else layout, worktree)
     if out:
         from reconciler.loop.saved_plans import save_plan
         from reconciler.report.json import plan_document
@@ -78,7 +78,7 @@ def plan(
     return CHANGES_PENDING if detailed_exitcode and found.plan.actions else 0
 
 
-def _print_plan(made: "Plan", layout: str) -> None:
+def _print_plan(made: "Plan", layout: str, uncommitted: bool) -> None:
     from reconciler.cli.output import show, show_json
 
     if layout == "json":
@@ -88,7 +88,7 @@ def _print_plan(made: "Plan", layout: str) -> None:
     elif layout == "text":
         from reconciler.report.text import plan_text
 
-        show(plan_text(made))
+        show(plan_text(made, uncommitted))
     else:
         from reconciler.report.markdown import plan_markdown
 

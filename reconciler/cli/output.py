@@ -66,12 +66,13 @@ def fail_with(error: ReconcilerError | OSError) -> int:
     return error.exit_code if isinstance(error, ReconcilerError) else 1
 
 
-def report_problems(problems: Sequence["Problem"]) -> None:
+def report_problems(problems: Sequence["Problem"], uncommitted: bool = False) -> None:
     """Errors end the command; warnings alone do not."""
     for problem in problems:
         say(f"{problem.file}:{problem.line}: {problem.severity}: {problem.message}")
     if errors := sum(problem.severity == "error" for problem in problems):
-        say(f"the commit has {counted(errors, 'error')}, so nothing of it is applied", "Error")
+        source = "the working tree" if uncommitted else "the commit"
+        say(f"{source} has {counted(errors, 'error')}, so nothing of it is applied", "Error")
         raise click.exceptions.Exit(1)
 
 

@@ -79,7 +79,7 @@ def see_through(
     seen.ok = not result.errors
     _sum_up(seen.status, acted=bool(first.events) or result is not first)
     if progress.failed or (progress.stuck and not result.errors):
-        raise RunFailed("\n".join((*progress.failed, *progress.stuck)))
+        raise RunFailed("\n".join((*progress.failed, *progress.stuck, *result.errors)))
     if result.errors:
         raise ReconcilerError("\n".join(result.errors))
 
@@ -96,11 +96,12 @@ def _outwait_holder(writer: Writer, first_pass: Callable[[Writer], PassResult], 
 
 
 def _sum_up(status: Status, acted: bool) -> None:
+    """Errors are left out, as the command ends with them."""
     from reconciler.report.text import status_text
 
     if acted:
         show("")
-        show(status_text(status))
+        show(status_text(replace(status, notices=tuple(one for one in status.notices if one.severity != "error"))))
         return
     show("No changes.")
     for waiting in status.waiting:

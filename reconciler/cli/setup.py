@@ -1,6 +1,7 @@
 """Commands for writing and checking files."""
 
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -59,20 +60,23 @@ def init(
 def validate(paths: tuple[Path, ...], as_json: bool) -> int:
     """Check files as they are on disk. Needs no git, state or settings."""
     from reconciler.cli.output import show, show_json
+    from reconciler.loop.validation import desired_folder
     from reconciler.loop.validation import validate as check
     from reconciler.report.annotations import github_annotations
     from reconciler.report.json import problems_document
 
     values = options.common_values()
-    problems = check(paths or [Path(values["repo"], values["path"])])
+    problems = check(paths, desired_folder(values["repo"], values["path"]))
     if os.environ.get("GITHUB_ACTIONS"):
         click.echo(github_annotations(problems), nl=False, err=as_json)
     if as_json:
         show_json(problems_document(problems))
-    else:
+    elif problems:
         from reconciler.report.text import problems_text
 
         show(problems_text(problems))
+    elif sys.stdout.isatty():
+        click.echo("No problems.")
     return int(any(problem.severity == "error" for problem in problems))
 
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ from reconciler.loop.home import cache_folder, home_folder
 from reconciler.source.objects import Reader
 from reconciler.source.repository import Repository
 from reconciler.spec.desired import Blob, Desired
-from reconciler.spec.loading import Loaded, document_paths, load, load_snapshot
+from reconciler.spec.loading import Loaded, document_paths, linked_folder, load, load_snapshot
 from reconciler.spec.settings import Settings
 from reconciler.state import Database, StatePlace
 
@@ -72,7 +72,9 @@ class Workspace:
     def _load(self, tree: Mapping[str, Blob], read: Reader, commit: str) -> Loaded:
         paths = {path: _link_target(tree, read, path) for path in document_paths(tree, self.folder)}
         contents = read({tree[target].id for target in paths.values()})
-        return load({path: contents[tree[target].id] for path, target in paths.items()}, tree, self.folder, commit)
+        loaded = load({path: contents[tree[target].id] for path, target in paths.items()}, tree, self.folder, commit)
+        unread = map(linked_folder, _linked_folders(tree, read, self.folder))
+        return replace(loaded, problems=(*loaded.problems, *unread))
 
     def propose(self, loaded: Loaded, overrides: Overrides, revive: bool, uncommitted: bool = False) -> Proposal:
         if (desired := loaded.desired) is None:
@@ -137,6 +139,18 @@ class Workspace:
         return self._connections[desired.commit, place]
 
 
+def _points_to(path: str, link: bytes) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), link.decode(errors="replace")))
+
+
+def _linked_folders(tree: Mapping[str, Blob], read: Reader, folder: str) -> list[str]:
+    """The links in the desired folder that lead to a folder with YAML files in it."""
+    prefix = "" if folder == "." else f"{folder}/"
+    links = {path: tree[path].id for path in tree if f"{path}/".startswith(prefix) and tree[path].kind == "symlink"}
+    contents = read(set(links.values())) if links else {}
+    return sorted(path for path, blob in links.items() if document_paths(tree, _points_to(path, contents[blob])))
+
+
 def _link_target(tree: Mapping[str, Blob], read: Reader, path: str) -> str:
     """A YAML file may be a link to another file of the repository."""
     target = path
@@ -146,6 +160,5 @@ def _link_target(tree: Mapping[str, Blob], read: Reader, path: str) -> str:
             break
         if blob.kind != "symlink":
             return target
-        link = read([blob.id])[blob.id].decode(errors="replace")
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(target), link))
+        target = _points_to(target, read([blob.id])[blob.id])
     raise ReconcilerError(f"{path}:1: error: it is a link that leads to no file of the repository")

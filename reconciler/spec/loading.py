@@ -24,7 +24,7 @@ from reconciler.spec.snapshot import dump_snapshot, load_snapshot
 from reconciler.spec.unsupported import field_name, unsupported
 from reconciler.spec.volumes import Volume
 
-__all__ = ["Loaded", "document_paths", "load", "load_snapshot"]
+__all__ = ["Loaded", "document_paths", "linked_folder", "load", "load_snapshot"]
 
 # Names are unique within a kind.
 _KINDS = {"settings": "settings", "fleet": "fleet", "volume": "volume"} | dict.fromkeys(
@@ -52,6 +52,11 @@ def document_paths(paths: Iterable[str], folder: str) -> list[str]:
     folder = posixpath.normpath(folder)
     prefix = "" if folder == "." else folder + "/"
     return sorted(path for path in paths if path.startswith(prefix) and path.lower().endswith((".yml", ".yaml")))
+
+
+def linked_folder(path: str) -> Problem:
+    message = "skipped, as it is a link to a folder; move the YAML files here, or link each one"
+    return Problem(path, 1, "warning", "skipped", message)
 
 
 def load(
@@ -101,7 +106,12 @@ class _Loader:
         ours: list[File] = []
         others: list[File] = []
         for file in files:
-            (ours if is_ours(file) else profiles if self._is_profiles(file) else others).append(file)
+            if is_ours(file):
+                ours.append(file)
+            elif self._is_profiles(file):
+                profiles.append(file)
+            else:
+                others.append(file)
         sources = [source for file in ours for source in self._sources_in(file)]
         for source in sources:
             self._declare(source)

@@ -12,6 +12,7 @@ from reconciler.spec.base import Folded, Many, Model, Nullable, is_scalar, shown
 from reconciler.spec.scalars import (
     Amount,
     Duration,
+    Fraction,
     IdleLimit,
     Limit,
     Percentage,
@@ -106,7 +107,7 @@ class InstanceSelector(Model):
 class BackendOptions(Model):
     type: Folded[Literal["vastai"]] = Field("vastai", description="The backend that the options are for.")
     offer_order: Folded[Literal["score", "price"]] | None = Field(None, description="How offers are sorted.")
-    min_reliability: Amount | None = Field(None, le=1, description="The lowest reliability, from 0 to 1.")
+    min_reliability: Fraction | None = Field(None, description="The lowest reliability, from 0 to 1.")
     min_score: Amount | None = Field(None, description="The lowest score.")
 
 

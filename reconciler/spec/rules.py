@@ -1,6 +1,7 @@
 """What must hold between the fields of one document. Every broken rule is reported, not only the first."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 
 from reconciler.spec.base import NEVER, Model, Where, did_you_mean, shown
@@ -54,7 +55,8 @@ def _conflict(where: Where, message: str) -> Finding:
 
 def check_name(name: str, *where: str | int) -> Iterator[Finding]:
     if not NAME.fullmatch(name):
-        tidied = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+        unaccented = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+        tidied = re.sub(r"[^a-z0-9]+", "-", unaccented.lower()).strip("-")
         example = f", such as `{tidied}`" if NAME.fullmatch(tidied) else ""
         yield Finding(where, f"{shown(name)} is not a valid name; use {NAME_RULE}{example}")
 

@@ -180,6 +180,7 @@ PositiveCount = Annotated[int, Field(ge=1, le=MOST_MEMBERS), BeforeValidator(cou
 PortNumber = Annotated[int, Field(ge=1, le=65535), BeforeValidator(count)]
 Percentage = Annotated[int, Field(ge=0, le=100), BeforeValidator(count)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(lambda value: number(value))]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(lambda value: number(value))]
 PositiveAmount = Annotated[float, Field(gt=0), BeforeValidator(lambda value: number(value))]
 Size = Annotated[float, BeforeValidator(size), WithJsonSchema(SIZE_SCHEMA)]
 Duration = Annotated[

@@ -66,6 +66,32 @@ def test_validate_needs_no_git_and_no_settings(project):
     assert "there is no nowhere" in project.run("validate", "nowhere", code=1).stderr
 
 
+def test_validate_reads_a_file_beside_the_rest_and_finds_them_from_a_subfolder(project):
+    project.write(task("first", "true"), task("second", "true", depends_on=["first"]), task("odd", "true", nodes="x"))
+    project.write_text("desired/deep/again.yml", "type: task\nname: first\ncommands: [a]\n")
+
+    def found(*arguments, code=1):
+        return [(one["file"], one["code"]) for one in project.json("validate", *arguments, code=code)["problems"]]
+
+    assert found("desired/second.yml", code=0) == []
+    assert found("desired/deep") == [("desired/first.yml", "duplicate")]
+    assert [file for file, _ in found("--repo", "desired/deep")] == ["desired/first.yml", "desired/odd.yml"]
+
+
+def test_a_linked_folder_is_never_skipped_in_silence(project):
+    project.commit(CLOUD)
+    project.write_text("shared/fit.yml", "type: task\nname: fit\ncommands: [a]\n")
+    project.write_text("data/rows.csv", "")
+    for name in ("shared", "data"):
+        (project.repo / "desired" / name).symlink_to(f"../{name}")
+    project.write({"type": "fleet", "name": "pool", "nodes": "0..1"})
+    said = project.run("validate").stdout
+    assert said.startswith("desired/shared:1: warning: skipped, as it is a link to a folder")
+    planned = project.run("plan", "--worktree", "--no-refresh")
+    assert planned.stderr == said and "desired/data" not in said
+    assert planned.stdout.startswith("Changes for the working tree")
+
+
 def test_a_cloud_plan_shows_the_cheapest_offer_and_is_the_same_each_time(project):
     fleet = {"type": "fleet", "name": "pool", "nodes": "0..1"}
     project.commit(CLOUD, fleet, task("fit", "true", resources={"gpu": "L4:1"}))
@@ -90,6 +116,8 @@ def test_a_cloud_without_credentials_is_one_line_and_no_launch(project):
     (notice,) = plan["notices"]
     assert "credentials" in notice["message"] and "\n" not in notice["message"]
     assert "launch" not in [action["kind"] for action in plan["actions"]]
+    applied = project.apply(code=1, env={"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""})
+    assert notice["message"] in applied.stderr and "error:" not in applied.stdout
 
 
 def test_offers_filter_and_group(project):

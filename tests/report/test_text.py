@@ -106,3 +106,9 @@ def test_offers_with_long_names_give_up_a_column_rather_than_fold():
     row = "$0.2823 spot  gcp    northamerica-northeast1  g2-standard-4  1xRTXPRO4500 24GB"
     assert on_screen(offers, width=80).splitlines()[1] == row
     assert on_screen(offers, width=100).splitlines()[1] == f"{row}  4/16"
+
+
+def test_a_status_says_once_why_a_run_waits():
+    waiting = STATUS.waiting[0]
+    run = RunView(waiting.target.removeprefix("run/"), "task", "submitted", 0, None, waiting.message)
+    assert str(text.status_text(replace(STATUS, runs=(run,)))).count(waiting.message) == 1

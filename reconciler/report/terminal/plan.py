@@ -18,13 +18,14 @@ _CHANGE_STYLES = {
 }
 
 
-def plan_text(plan: Plan) -> Page:
+def plan_text(plan: Plan, uncommitted: bool = False) -> Page:
+    source = "the working tree" if uncommitted or not plan.commit else wording.short_commit(plan.commit)
     placements = [
         line(f"    {wording.job(each.run, each.replica, each.rank)} on {wording.share(each)}", hang=6)
         for each in plan.placements
     ]
     return page(
-        section(f"Changes for {wording.short_commit(plan.commit) or 'the working tree'}", action_lines(plan.actions)),
+        section(f"Changes for {source}", action_lines(plan.actions)),
         section("Placements", placements),
         section("Waiting", waiting_lines(plan.waiting)),
         section("Notices", notice_lines(plan.notices)),

@@ -28,7 +28,7 @@ def status_text(status: Status) -> Page:
         _heading(status),
         [line("No machines, runs or volumes.")] if empty else [],
         _machines(status.instances),
-        _runs(status.runs),
+        _runs(status.runs, {each.target for each in status.waiting}),
         table(("ENDPOINT", "REPLICA", "READY", "URL"), endpoints),
         _volumes(status.volumes),
         table(("FLEET", "SPENT"), spend, right=("SPENT",)),
@@ -111,7 +111,8 @@ def _where(run: RunView) -> str:
     return f"{places[0]} +{len(places) - 1}" if len(places) > 1 else "".join(places)
 
 
-def _runs(runs: Sequence[RunView]) -> list[Line]:
+def _runs(runs: Sequence[RunView], waiting: set[str]) -> list[Line]:
+    """Why a run waits has a section of its own."""
     rows = [
         (
             run.name,
@@ -125,7 +126,7 @@ def _runs(runs: Sequence[RunView]) -> list[Line]:
         for run in runs
     ]
     headings = ("RUN", "TYPE", "STATUS", "TRIES", "EXIT", "WHERE", "SPENT")
-    notes = ("" if run.status == "done" else run.reason for run in runs)
+    notes = ("" if run.status == "done" or f"run/{run.name}" in waiting else run.reason for run in runs)
     return _with_notes(table(headings, rows, right=("TRIES", "EXIT", "SPENT")), notes)
 
 
