@@ -132,3 +132,10 @@ def test_a_requirement_carries_what_the_launch_needs():
     wanted = requirement_of(run, run.resources)
     assert (wanted.multinode, wanted.shm_size, wanted.idle_duration) == (False, 2, 60)
     assert wanted.tags == (("a", "1"), ("b", "2"))
+
+
+def test_what_is_left_over_from_an_uneven_split_belongs_to_no_block():
+    uneven = Hardware(10, 64, "x86", 6, "L4", 24, "nvidia")
+    assert (
+        blocks_to_cover(uneven, 4, Shape(cpus=Range(5))) == blocks_to_cover(uneven, 4, Shape(gpu_count=Range(3))) == 3
+    )

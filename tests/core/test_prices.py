@@ -10,7 +10,7 @@ from reconciler.core.placement.needs import Place
 from reconciler.core.placement.ranking import LaunchRanking, Prices
 from reconciler.core.placement.seating import party_of
 from reconciler.core.planner import follow_commit
-from tests.core.helpers import OFFERS, Scene, converged, fleet, gpu, hosts, task
+from tests.core.helpers import GCP, OFFERS, Scene, converged, fleet, gpu, hosts, settings, task
 from tests.core.test_reasons import EAST, refusal, refusing
 
 IN_EUROPE = (Place("aws", "eu-west-1", None),)
@@ -55,6 +55,7 @@ def test_a_floor_for_a_share_looks_at_machines_that_split_to_suit_it():
     assert floors(*fleets, resources={"cpu": 8}) == {"split": 0.4, "whole": 0.4}
     assert floors(*fleets, resources={"cpu": 12}) == {"split": 4}
     assert floors(*fleets, resources={"cpu": 12}, nodes=2) == {}
+    assert floors(*fleets, nodes=2) == {"split": 0.1, "whole": 0.1}
     assert floors(fleet(blocks=2, regions=["us-west-2"], resources=gpu("L4:4"))) == {"pool": 4.95}
 
 
@@ -69,6 +70,7 @@ def test_a_floor_holds_each_side_to_the_disk_that_it_wrote_and_no_default():
     offers = OfferIndex([tiny, tiny._replace(price=2, hardware=Hardware(2, 8, disk=500))])
     assert floors(fleet(), offers=offers, resources={"disk": "..1GB"}) == {"pool": 1}
     assert floors(fleet(), offers=offers) == {"pool": 2}
+    assert floors(settings(backends=GCP), fleet(), resources={"disk": "..50GB"}) == {"pool": 0.11}
 
 
 def test_a_reservation_has_no_floor_since_the_catalog_does_not_say_what_it_holds():
@@ -95,6 +97,7 @@ def test_fleets_are_ranked_by_their_exact_price_and_those_without_one_are_left_o
     )
     assert names(ranking(*fleets).everyone()) == ["cc", "bb", "aa"]
     assert names(ranking(*fleets, fleet("ee"), places=IN_EUROPE).everyone()) == ["ee"]
+    assert names(ranking(fleet(resources=gpu("amd:0.."))).everyone()) == []
     assert names(ranking(fleet("aa", instance_types=["t3.small", "m5.8xlarge"]), fleets[1]).everyone()) == ["bb", "aa"]
 
 
