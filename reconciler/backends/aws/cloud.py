@@ -7,15 +7,16 @@ import boto3
 
 from reconciler.backends.aws import addresses, clusters, machines, security_groups, volumes
 from reconciler.backends.aws.api import Api, Region
-from reconciler.backends.aws.errors import Failure, refusal
+from reconciler.backends.aws.errors import refusal
 from reconciler.backends.aws.host_keys import read_host_key
 from reconciler.backends.aws.launch import launch
 from reconciler.backends.aws.prepare import Preparer
 from reconciler.backends.aws.stock import read_stock
 from reconciler.backends.aws.survey import identify, survey
+from reconciler.backends.failures import Result, or_unreadable, outcome_of
 from reconciler.backends.protocol import BackendContext
-from reconciler.core.model.outcomes import Done, Outcome, Refused
-from reconciler.core.model.reports import CloudQuery, CloudReport, DiskReport, MachineReport, RegionStock, Unreadable
+from reconciler.core.model.outcomes import Outcome, Refused
+from reconciler.core.model.reports import CloudQuery, CloudReport, RegionStock, Unreadable
 from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef, VolumeRequest
 from reconciler.spec.settings import AwsSettings
 
@@ -33,25 +34,20 @@ class AwsCloud:
         self._launching: set[str] = set()  # tokens whose addresses look unused and are not
 
     def survey(self, query: CloudQuery) -> CloudReport | Unreadable:
-        try:
-            report = survey(self._api, self._deployment, query, self._settings.regions or ())
-        except Failure as failure:
-            return failure.unreadable()
-        self._account = report.account
+        report = or_unreadable(lambda: survey(self._api, self._deployment, query, self._settings.regions or ()))
+        if isinstance(report, CloudReport):
+            self._account = report.account
         return report
 
     def stock(self, region: str) -> RegionStock | Unreadable:
-        try:
+        def read() -> RegionStock:
             account = self._account or identify(self._api, [region])[0]
             return read_stock(Region(self._api, region), self._settings, account, self._home)
-        except Failure as failure:
-            return failure.unreadable()
+
+        return or_unreadable(read)
 
     def host_key(self, machine: MachineRef) -> str | Unreadable | None:
-        try:
-            return read_host_key(Region(self._api, machine.region), machine.cloud_id)
-        except Failure as failure:
-            return failure.unreadable()
+        return or_unreadable(lambda: read_host_key(Region(self._api, machine.region), machine.cloud_id))
 
     def prepare(self, request: LaunchRequest) -> Outcome:
         return self._effect(self._preparer.prepare, request.offer.region, request)
@@ -109,12 +105,9 @@ class AwsCloud:
 
     def _effect(
         self,
-        action: Callable[Concatenate[Region, P], LaunchRequest | MachineReport | DiskReport | None],
+        action: Callable[Concatenate[Region, P], Result],
         region: str,
         *arguments: P.args,
         **options: P.kwargs,
     ) -> Outcome:
-        try:
-            return Done(action(Region(self._api, region), *arguments, **options))
-        except Failure as failure:
-            return failure.outcome
+        return outcome_of(lambda: action(Region(self._api, region), *arguments, **options))

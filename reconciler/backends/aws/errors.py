@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from botocore import exceptions as sdk
 
+from reconciler.backends.failures import CallFailed
 from reconciler.core.model.outcomes import RefusalKind, Refused, Unknown
-from reconciler.core.model.reports import Unreadable
 
 _CODES: dict[RefusalKind, tuple[str, ...]] = {
     "stock-out": (
@@ -66,20 +66,10 @@ _UNCERTAIN = {"InternalError", "InternalFailure", "RequestTimeout", "ServiceUnav
 _SIGN_IN = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`."
 
 
-class Failure(Exception):
-    """Carries an outcome up to the adapter's public methods, which return it."""
-
+class Failure(CallFailed):
     def __init__(self, outcome: Refused | Unknown, code: str = "") -> None:
-        super().__init__(outcome.message)
-        self.outcome = outcome
-        self.code = code
-
-    @property
-    def kind(self) -> RefusalKind | None:
-        return self.outcome.kind if isinstance(self.outcome, Refused) else None
-
-    def unreadable(self) -> Unreadable:
-        return Unreadable(self.outcome.message, "credentials" if self.kind == "denied" else "unreachable")
+        super().__init__(outcome)
+        self.code = code  # AWS's own; empty if it gave none
 
 
 def refusal(kind: RefusalKind, message: str) -> Failure:

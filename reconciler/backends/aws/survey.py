@@ -1,9 +1,9 @@
 """Reads what a deployment has, in a few calls per region however many machines there are."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
 
 from reconciler.backends.aws.api import Api, Item, Region, where
 from reconciler.backends.aws.errors import Failure
@@ -12,10 +12,9 @@ from reconciler.backends.aws.reports import disk_report, machine_report
 from reconciler.backends.aws.reservations import list_reservations, locate
 from reconciler.backends.aws.tags import owned_by, tags_of
 from reconciler.backends.aws.volumes import list_volumes
+from reconciler.backends.failures import or_unreadable
 from reconciler.backends.marks import read_marks, read_volume_marks
-from reconciler.core.model.reports import CloudQuery, CloudReport, RegionReport, Unreadable
-
-T = TypeVar("T")
+from reconciler.core.model.reports import CloudQuery, CloudReport, RegionReport
 
 
 def survey(api: Api, deployment: str, query: CloudQuery, preferred: Sequence[str]) -> CloudReport:
@@ -27,10 +26,9 @@ def survey(api: Api, deployment: str, query: CloudQuery, preferred: Sequence[str
         return _holdings(region, deployment, [disk for name, disk in query.external_disks if name == region.name])
 
     with ThreadPoolExecutor(16) as pool:
-        held = {each.name: pool.submit(_or_unreadable, holdings, each) for each in regions}
-        reserved = {
-            each.name: pool.submit(_or_unreadable, list_reservations, each) for each in regions if query.reservations
-        }
+        held = {each.name: pool.submit(or_unreadable, partial(holdings, each)) for each in regions}
+        searched = regions if query.reservations else []
+        reserved = {each.name: pool.submit(or_unreadable, partial(list_reservations, each)) for each in searched}
     by_region = {name: future.result() for name, future in reserved.items()}
     return CloudReport(
         account,
@@ -72,10 +70,3 @@ def _holdings(region: Region, deployment: str, external: Sequence[str]) -> Regio
     types = {cloud_id: machine.instance_type for cloud_id, machine in machines.items()}
     disks = {volume["VolumeId"]: disk_report(volume, region.name, deployment, types) for volume in volumes}
     return RegionReport(tuple(machines[key] for key in sorted(machines)), tuple(disks[key] for key in sorted(disks)))
-
-
-def _or_unreadable(read: Callable[[Region], T], region: Region) -> T | Unreadable:
-    try:
-        return read(region)
-    except Failure as failure:
-        return failure.unreadable()

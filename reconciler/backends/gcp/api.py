@@ -15,6 +15,7 @@ from google.cloud import compute_v1
 from google.cloud.compute_v1 import Operation
 from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
+from reconciler.backends.failures import or_unreadable
 from reconciler.backends.gcp import connection
 from reconciler.backends.gcp.errors import Fault, operation_fault, request_fault
 from reconciler.backends.gcp.names import leaf, region_of
@@ -183,10 +184,7 @@ def each(work: Callable[[str], T], keys: list[str]) -> dict[str, T | Unreadable]
     """Reads about several things at once, so that one failure does not hide the rest."""
 
     def attempt(key: str) -> T | Unreadable:
-        try:
-            return work(key)
-        except Fault as fault:
-            return fault.unreadable
+        return or_unreadable(lambda: work(key))
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         return dict(zip(keys, pool.map(attempt, keys), strict=True))

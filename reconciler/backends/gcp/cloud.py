@@ -1,22 +1,19 @@
 """The `Cloud` protocol on Compute Engine. This is where a `Fault` becomes an outcome."""
 
 import threading
-from collections.abc import Callable
-from typing import TypeVar
 
+from reconciler.backends.failures import or_unreadable, outcome_of
 from reconciler.backends.gcp import disks, firewall, machines, placement, stock, survey
 from reconciler.backends.gcp.api import Patience
-from reconciler.backends.gcp.errors import Fault, refusal
+from reconciler.backends.gcp.errors import refusal
 from reconciler.backends.gcp.names import region_of
 from reconciler.backends.gcp.prepare import prepare
 from reconciler.backends.gcp.project import Project
 from reconciler.backends.protocol import BackendContext
 from reconciler.core.model.outcomes import Done, Outcome
-from reconciler.core.model.reports import CloudQuery, CloudReport, DiskReport, MachineReport, RegionStock, Unreadable
+from reconciler.core.model.reports import CloudQuery, CloudReport, RegionStock, Unreadable
 from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef, VolumeRequest
 from reconciler.errors import ReconcilerError
-
-T = TypeVar("T")
 
 
 class GcpCloud:
@@ -32,53 +29,53 @@ class GcpCloud:
         self._launching: dict[str, str] = {}  # region by token, from `prepare` until `launch` returns
 
     def survey(self, query: CloudQuery) -> CloudReport | Unreadable:
-        return _reading(lambda: survey.survey(self._api, self._project.deployment, query, self._project.zones()))
+        return or_unreadable(lambda: survey.survey(self._api, self._project.deployment, query, self._project.zones()))
 
     def stock(self, region: str) -> RegionStock | Unreadable:
-        return _reading(lambda: stock.read(self._project, region, self._context.home))
+        return or_unreadable(lambda: stock.read(self._project, region, self._context.home))
 
     def host_key(self, machine: MachineRef) -> str | Unreadable | None:
-        return _reading(lambda: machines.host_key(self._api, machine))
+        return or_unreadable(lambda: machines.host_key(self._api, machine))
 
     def prepare(self, request: LaunchRequest) -> Outcome:
         with self._rules_lock:
             self._launching[request.marks.token] = request.offer.region
-        outcome = _outcome(lambda: prepare(self._project, request, self._context.public_key))
+        outcome = outcome_of(lambda: prepare(self._project, request, self._context.public_key))
         if not isinstance(outcome, Done):
             self._no_longer_launching(request)
         return outcome
 
     def launch(self, request: LaunchRequest) -> Outcome:
-        outcome = _outcome(lambda: machines.launch(self._api, request))
+        outcome = outcome_of(lambda: machines.launch(self._api, request))
         self._no_longer_launching(request)
         return outcome
 
     def terminate(self, machine: MachineRef) -> Outcome:
-        return _outcome(lambda: machines.terminate(self._api, machine))
+        return outcome_of(lambda: machines.terminate(self._api, machine))
 
     def relabel(self, machine: MachineRef) -> Outcome:
-        return _outcome(lambda: machines.relabel(self._api, machine))
+        return outcome_of(lambda: machines.relabel(self._api, machine))
 
     def create_volume(self, volume: VolumeRequest) -> Outcome:
-        return _outcome(lambda: disks.create(self._project, volume))
+        return outcome_of(lambda: disks.create(self._project, volume))
 
     def grow_volume(self, volume: VolumeRequest) -> Outcome:
-        return _outcome(lambda: disks.grow(self._project, volume))
+        return outcome_of(lambda: disks.grow(self._project, volume))
 
     def relabel_volume(self, volume: VolumeRequest) -> Outcome:
-        return _outcome(lambda: disks.relabel(self._project, volume))
+        return outcome_of(lambda: disks.relabel(self._project, volume))
 
     def delete_volume(self, volume: VolumeRequest) -> Outcome:
-        return _outcome(lambda: disks.delete(self._project, volume))
+        return outcome_of(lambda: disks.delete(self._project, volume))
 
     def attach(self, request: AttachRequest) -> Outcome:
-        return _outcome(lambda: disks.attach(self._project, request))
+        return outcome_of(lambda: disks.attach(self._project, request))
 
     def detach(self, request: AttachRequest) -> Outcome:
-        return _outcome(lambda: disks.detach(self._project, request))
+        return outcome_of(lambda: disks.detach(self._project, request))
 
     def clean_up(self, region: str, everything: bool) -> Outcome:
-        return _outcome(lambda: self._clean_up(region, everything))
+        return outcome_of(lambda: self._clean_up(region, everything))
 
     def _clean_up(self, region: str, everything: bool) -> None:
         try:
@@ -105,17 +102,3 @@ class GcpCloud:
     def _no_longer_launching(self, request: LaunchRequest) -> None:
         with self._rules_lock:
             self._launching.pop(request.marks.token, None)
-
-
-def _reading(read: Callable[[], T]) -> T | Unreadable:
-    try:
-        return read()
-    except Fault as fault:
-        return fault.unreadable
-
-
-def _outcome(effect: Callable[[], LaunchRequest | MachineReport | DiskReport | None]) -> Outcome:
-    try:
-        return Done(effect())
-    except Fault as fault:
-        return fault.outcome

@@ -6,8 +6,8 @@ from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.compute_v1 import Operation
 
+from reconciler.backends.failures import CallFailed
 from reconciler.core.model.outcomes import RefusalKind, Refused, Unknown
-from reconciler.core.model.reports import Unreadable
 
 LOG_IN = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a credentials file"
 
@@ -24,21 +24,10 @@ _KINDS: dict[RefusalKind, tuple[str, ...]] = {
 _KINDS_BY_STATUS: dict[int, RefusalKind] = {401: "denied", 403: "denied", 429: "throttled"}
 
 
-class Fault(Exception):
-    """Ends a call early with its outcome. It never leaves this package."""
-
+class Fault(CallFailed):
     def __init__(self, outcome: Refused | Unknown, status: int = 0) -> None:
-        super().__init__(outcome.message)
-        self.outcome = outcome
+        super().__init__(outcome)
         self.status = status  # HTTP; 0 if GCP did not answer
-
-    @property
-    def kind(self) -> RefusalKind | None:
-        return self.outcome.kind if isinstance(self.outcome, Refused) else None
-
-    @property
-    def unreadable(self) -> Unreadable:
-        return Unreadable(self.outcome.message, "credentials" if self.kind == "denied" else "unreachable")
 
 
 def refusal(kind: RefusalKind, message: str) -> Fault:

@@ -1,0 +1,38 @@
+"""Inside a cloud's adapter a failure is raised. At its public methods it becomes a value."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from reconciler.core.model.outcomes import Done, Outcome, RefusalKind, Refused, Unknown
+from reconciler.core.model.reports import DiskReport, MachineReport, Unreadable
+from reconciler.core.model.requests import LaunchRequest
+
+T = TypeVar("T")
+Result = LaunchRequest | MachineReport | DiskReport | None
+
+
+class CallFailed(Exception):
+    """Ends a call early with its outcome."""
+
+    def __init__(self, outcome: Refused | Unknown) -> None:
+        super().__init__(outcome.message)
+        self.outcome = outcome
+
+    @property
+    def kind(self) -> RefusalKind | None:
+        """None if the outcome is unknown."""
+        return self.outcome.kind if isinstance(self.outcome, Refused) else None
+
+
+def or_unreadable(read: Callable[[], T]) -> T | Unreadable:
+    try:
+        return read()
+    except CallFailed as failure:
+        return Unreadable(str(failure), "credentials" if failure.kind == "denied" else "unreachable")
+
+
+def outcome_of(effect: Callable[[], Result]) -> Outcome:
+    try:
+        return Done(effect())
+    except CallFailed as failure:
+        return failure.outcome
