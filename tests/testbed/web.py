@@ -1,9 +1,26 @@
-"""An HTTP server in a thread of the test process, which can be told to fail."""
+"""HTTP servers on loopback, in a thread of the test process."""
 
 import threading
+from http.server import ThreadingHTTPServer
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Request, Response
+
+
+class RawServer(ThreadingHTTPServer):
+    """For a fake whose handler needs the connection itself, to keep it open or to hang up. It is given `answer`."""
+
+    request_queue_size = 256
+
+    def __init__(self, handler, answer):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.answer = answer
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
 
 
 class _Quiet(WSGIRequestHandler):
@@ -12,7 +29,7 @@ class _Quiet(WSGIRequestHandler):
 
 
 class WebServer:
-    """Subclasses give `answer(request)`."""
+    """Can be told to fail. Subclasses give `answer(request)`."""
 
     def __init__(self):
         self.refuse_with = None  # a status for every request

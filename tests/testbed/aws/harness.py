@@ -14,8 +14,9 @@ from reconciler.core.model.machines import Hardware, Offer
 from tests.testbed.aws.moto_account import MotoAccount
 from tests.testbed.aws.region import FakeRegion
 from tests.testbed.aws.support import new_id, require
-from tests.testbed.aws.wire import AwsError, Server
+from tests.testbed.aws.wire import AwsError, Handler
 from tests.testbed.cloud import CloudHarness, Request
+from tests.testbed.web import RawServer
 
 EFFECTS = {
     "RunInstances": "launch",
@@ -63,7 +64,7 @@ class AwsHarness(CloudHarness):
         self.iam_actions = set()  # every one used, as a policy spells it
         self._accounts = {False: MotoAccount(), True: MotoAccount()}
         self._regions = {}
-        self._server = Server(self._answer)
+        self._server = RawServer(Handler, self._answer)
         self.url = self._server.url
 
     def close(self):

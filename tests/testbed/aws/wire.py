@@ -2,9 +2,8 @@
 
 import functools
 import json
-import threading
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
@@ -93,17 +92,3 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         """Requests are in the harness's ledger."""
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.answer = answer
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()

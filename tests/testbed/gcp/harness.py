@@ -1,7 +1,6 @@
 """The fake as tests see it."""
 
 import os
-import threading
 from unittest import mock
 
 from reconciler.backends.gcp.api import Patience
@@ -11,7 +10,8 @@ from tests.testbed.cloud import CloudHarness
 from tests.testbed.gcp.compute import Compute
 from tests.testbed.gcp.router import Router
 from tests.testbed.gcp.store import Store
-from tests.testbed.gcp.wire import LINK, Server, leaf
+from tests.testbed.gcp.wire import LINK, Handler, leaf
+from tests.testbed.web import RawServer
 
 PROJECT = "acme-prod"
 OTHER_PROJECT = "acme-other"
@@ -55,12 +55,10 @@ class GcpHarness(CloudHarness):
         for project, family in IMAGES.items():
             self.add_image(f"{family.format('amd64')}-v1", family.format("amd64"), project)
             self.add_image(f"{family.format('arm64')}-v1", family.format("arm64"), project, architecture="ARM64")
-        self._server = Server(Router(self))
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._server = RawServer(Handler, Router(self))
 
     def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
 
     def adapter(self, home, name="acme", **options):
         with mock.patch.dict(os.environ, self.environment()):
@@ -70,7 +68,7 @@ class GcpHarness(CloudHarness):
         return {"project": PROJECT, "regions": list(ZONES)}
 
     def environment(self):
-        return {"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"http://127.0.0.1:{self._server.server_port}/compute/v1/"}
+        return {"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{self._server.url}/compute/v1/"}
 
     def instance(self, cloud_id):
         """The machine as GCP shows it."""

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 from google.protobuf.json_format import ParseError
@@ -100,15 +100,7 @@ def matches(resource, condition):
     return value is not None and (value == parts[3] if parts[2] == "=" else re.fullmatch(parts[3], value))
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer = answer
-
-
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
