@@ -152,8 +152,9 @@ class Ledger:
         fleet = self.process.commit.fleets.get(label.fleet)
         if fleet and label.id not in cluster.jobs and not self._is_stale and label.fleet not in self.former_names:
             held = sum(job.label.blocks for job in cluster.live_jobs if job.label.fleet == label.fleet)
-            # A submission whose reply was lost is repeated, whatever the maximum has become.
-            since = (most for most, time in self.maxima[label.fleet].items() if time >= label.submitted_at)
+            # A run that has been placed is submitted, whatever the maximum has become since.
+            maxima = (one for name in _names_of(fleet) for one in self.maxima[name].items())
+            since = (most for most, time in maxima if time >= label.submitted_at)
             most = max([node_limits(fleet)[1], *since])
             if held + label.blocks > most and not self.tasks.is_recovering:
                 self.violate("a submission passed nodes.max", f"{label.id} on top of {held}")
