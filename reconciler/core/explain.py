@@ -43,7 +43,8 @@ def explain(desired: Desired, world: World, offers: OfferIndex, now: float, name
     seating, party = Seating(draft, floor), party_of(floor, demand)
     seating.precondition(party)
     chosen = {job.label.fleet for job in whole.records.jobs.values() if job.live and job.label.run == name}
-    verdicts = [_verdict(seating, pool, party, chosen) for pool in seating.placer.candidates(party)]
+    pools = filter(None, (*seating.placer.candidates(party), seating.own_fleet(party)))
+    verdicts = [_verdict(seating, pool, party, chosen) for pool in pools]
     verdicts.sort(
         key=lambda one: (
             one.code != "chosen",

@@ -73,7 +73,7 @@ def why_not_created(workspace: Workspace, place: StatePlace) -> str | None:
         return f"there is no state at {place}: check `name` and `state` in the settings; {advice}"
     last = workspace.last_place()
     if last and last.name != place.name:
-        return f"this checkout was applied as {last.name}, whose machines {place.name} would leave running; {advice}"
+        return f"this checkout was applied as {last.name}, whose machines a new `name` would leave running; {advice}"
     if last and last.shared:
         return f"this checkout was applied with the state at {last}, which `move-state` can move; {advice}"
     return None

@@ -92,7 +92,8 @@ class Writer:
         while (progress := judge(result)).pending:
             left = pause if deadline is None else deadline - time.monotonic()
             if left <= 0:
-                raise RunFailed(f"time ran out while waiting for {', '.join(progress.pending)}")
+                late = f"time ran out while waiting for {', '.join(progress.pending)}"
+                raise RunFailed("\n".join((*progress.failed, *progress.stuck, *result.errors, late)))
             time.sleep(min(pause, left))
             try:
                 result = replace(self, lock_timeout=0).look_after(template)

@@ -165,6 +165,15 @@ def test_what_was_plainly_meant_is_not_called_a_slip(spec):
     assert Scene(fleet(resources=gpu(spec))).plan().notices == ()
 
 
+def test_an_autocreated_fleet_is_explained_like_any_other():
+    scene = Scene(settings(autocreate_fleets=True), task(resources=gpu("H100:8"), max_price=0.01), task("ok"))
+    (verdict,) = scene.explain("fit").fleets
+    assert (verdict.fleet, verdict.code, verdict.nearest_miss.failed) == ("auto-fit", "no-offers", ("max_price",))
+    assert [(one.fleet, one.code) for one in scene.explain("ok").fleets] == [("auto-ok", "chosen")]
+    scene.converge()
+    assert [(one.fleet, one.code) for one in scene.explain("ok").fleets] == [("auto-ok", "chosen")]
+
+
 def test_a_region_in_the_settings_is_looked_up_in_its_own_cloud():
     scene = Scene(settings(backends={"aws": {"regions": ["US-WEST-2", "us-central1", "us-east1"]}}), fleet())
     assert [one[:3] for one in scene.plan().notices] == [

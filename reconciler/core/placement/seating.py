@@ -110,6 +110,11 @@ class Seating:
         self.claims.take(party.tenants)
 
     def _autocreate(self, party: Party) -> Pool | None:
+        pool = self.own_fleet(party)
+        return self.placer.place(party._replace(fleets=(pool.name,))) if pool else None
+
+    def own_fleet(self, party: Party) -> Pool | None:
+        """The fleet that is autocreated for the run, if it may have one."""
         draft, name = self.draft, AUTO_PREFIX + party.run.name
         if not draft.desired.settings.autocreate_fleets or party.run.fleets is not None or name in draft.desired.fleets:
             return None
@@ -118,7 +123,7 @@ class Seating:
             if not party.may_launch or not all(reason and reason.code in _NEVER_SUITS for reason in reasons):
                 return None
             self.floor.pools[name] = pool_of(draft, autocreated_fleet(party.run), [])
-        return self.placer.place(party._replace(fleets=(name,)))
+        return self.floor.pools[name]
 
     def book(self, waiting: list[Party]) -> list[Placement]:
         draft, floor = self.draft, self.floor
