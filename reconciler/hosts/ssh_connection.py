@@ -114,9 +114,10 @@ class Connection:
             reason = f"the jump host says: {error.text}"
         else:
             reason = getattr(error, "strerror", None) or " ".join(str(error).split()) or "it closed the connection"
-        via = (
-            f" through {self.route.jump}" if self.route.jump else " by ProxyCommand" if self.route.proxy_command else ""
-        )
+        if self.route.jump:
+            via = f" through {self.route.jump}"
+        else:
+            via = " by ProxyCommand" if self.route.proxy_command else ""
         return Unreadable(f"cannot reach {self.route}{via}: {reason}")
 
     def _open(self) -> paramiko.Transport:

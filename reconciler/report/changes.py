@@ -53,6 +53,7 @@ def tally(actions: Iterable[Action]) -> dict[Change, int]:
 
 def summary(plan: Plan) -> str:
     counts = ", ".join(f"{count:,} to {change.name.lower()}" for change, count in tally(plan.actions).items())
-    sentence = f"Plan: {counts}." if notable(plan.actions) else "Housekeeping only." if plan.actions else "No changes."
+    uneventful = "Housekeeping only." if plan.actions else "No changes."
+    sentence = f"Plan: {counts}." if notable(plan.actions) else uneventful
     waiting = len({each.target for each in plan.waiting})
     return f"{sentence} {waiting:,} waiting." if waiting else sentence

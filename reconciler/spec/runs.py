@@ -202,7 +202,9 @@ class Service(RunFields):
     @field_validator("gateway", mode="before")
     @classmethod
     def _switch_or_name(cls, value: object) -> object:
-        return None if value is None else switch(value) if is_switch(value) else reference(value)
+        if value is None:
+            return None
+        return switch(value) if is_switch(value) else reference(value)
 
     @field_validator("https", mode="before")
     @classmethod

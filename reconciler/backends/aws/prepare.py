@@ -51,7 +51,7 @@ class Preparer:
             subnet=network.subnets[request.zone],
             user_data=user_data,
             interfaces=",".join(interfaces),
-            address="private" if not settings.public_ips else "elastic" if len(interfaces) > 1 else "automatic",
+            address=self._kind_of_address(interfaces),
             market=reservations.market_type(reservation),
             tenancy=reservation.get("Tenancy", ""),
             instance_profile=settings.instance_profile or "",
@@ -62,6 +62,11 @@ class Preparer:
             name = once(self._placement_group, region, request.cluster, request.zone)
             resolved = replace(resolved, placement_group=name)
         return replace(request, resolved=asdict(resolved))
+
+    def _kind_of_address(self, interfaces: list[str]) -> str:
+        if not self._settings.public_ips:
+            return "private"
+        return "elastic" if len(interfaces) > 1 else "automatic"
 
     def _user_data(self, request: LaunchRequest) -> str:
         key = self._memo.call(self._public_key)

@@ -1,6 +1,7 @@
 """Volumes, as persistent volume claims."""
 
 from math import ceil
+from typing import Literal
 
 from reconciler.backends.kubernetes import endings, names
 from reconciler.backends.kubernetes.api import Api, Invalid, Object, dig, effect, is_going
@@ -81,24 +82,25 @@ class Claims:
         return claim
 
     def _report(self, claim: Object) -> DiskReport:
-        name, phase, ours = claim["metadata"]["name"], dig(claim, "status", "phase"), self._owner.owns(claim)
-        usable = phase == "Bound" or self._waits_for_a_pod(claim)
+        name, ours = claim["metadata"]["name"], self._owner.owns(claim)
         return DiskReport(
             cloud_id=name,
             region="",
             zone=None,
             size=_size(claim),
-            state="deleting"
-            if is_going(claim)
-            else "failed"
-            if phase == "Lost"
-            else "available"
-            if usable
-            else "creating",
+            state=self._state(claim),
             name=dig(claim, "metadata", "annotations", names.VOLUME) if ours else None,
             token=dig(claim, "metadata", "labels", names.TOKEN) if ours else None,
             device=name,
         )
+
+    def _state(self, claim: Object) -> Literal["creating", "available", "deleting", "failed"]:
+        phase = dig(claim, "status", "phase")
+        if is_going(claim):
+            return "deleting"
+        if phase == "Lost":
+            return "failed"
+        return "available" if phase == "Bound" or self._waits_for_a_pod(claim) else "creating"
 
     def _waits_for_a_pod(self, claim: Object) -> bool:
         name = claim["spec"].get("storageClassName")

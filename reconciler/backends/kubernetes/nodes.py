@@ -94,8 +94,10 @@ def _report(node: Object, pods: list[Object]) -> EngineNode:
 
 def _gpu_memory(labels: dict[str, str]) -> float:
     mebibytes = labels.get("nvidia.com/gpu.memory") or labels.get("karpenter.k8s.aws/instance-gpu-memory") or ""
+    if mebibytes.isdigit():
+        return float(round(int(mebibytes) / 1024))
     gigabytes = labels.get("amd.com/gpu.vram", "").removesuffix("G")
-    return float(round(int(mebibytes) / 1024) if mebibytes.isdigit() else gigabytes if gigabytes.isdigit() else 0)
+    return float(gigabytes) if gigabytes.isdigit() else 0.0
 
 
 def _request(pod: Object, resource: str) -> Decimal:

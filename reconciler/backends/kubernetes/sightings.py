@@ -117,15 +117,11 @@ class Sighting:
         finished = 0 if self.is_service else dig(self.controller, "status", "succeeded") or 0
         running = len(started) >= needed or finished
         message = next(filter(None, map(endings.hold_up, self.live_pods)), "")
-        if not message and not running:
-            message = self._latest_warning(warnings())
-        return JobReport(
-            job_id,
-            "running" if running else "pulling" if len(bound) >= needed else "queued",
-            self.label,
-            message=message,
-            started_ago=self._ago(endings.started_at(pods)) if running else None,
-        )
+        if running:
+            started_ago = self._ago(endings.started_at(pods))
+            return JobReport(job_id, "running", self.label, message=message, started_ago=started_ago)
+        message = message or self._latest_warning(warnings())
+        return JobReport(job_id, "pulling" if len(bound) >= needed else "queued", self.label, message=message)
 
     def _latest_warning(self, events: list[Object]) -> str:
         """Only events tell of a pod that a quota or policy forbids, or whose volume will not mount."""
