@@ -28,7 +28,7 @@ def git(folder, *arguments, env=None):
 
 
 class Project:
-    """`folder` holds the checkout and its own RECONCILER_HOME. With `clone`, it is a fresh runner of that repository."""
+    """`folder` holds the checkout and its own RECONCILER_HOME. With `clone`, a fresh runner of that repository."""
 
     def __init__(self, folder, clone=None, env=None):
         self.repo, self.home = Path(folder) / "repo", Path(folder) / "home"
