@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reconciler.core.model.outcomes import Done
+from reconciler.core.model.outcomes import Done, Refused, Unknown
 from reconciler.core.model.reports import JobReport, Unreadable
 from reconciler.core.orders import rerun
 from tests.core.helpers import (
@@ -19,6 +19,7 @@ from tests.core.helpers import (
     service,
     settings,
     task,
+    volume,
     waits,
 )
 from tests.core.test_engines import CLUSTER, SETTINGS, OnCluster
@@ -213,3 +214,45 @@ def test_status_leaves_housekeeping_out_of_the_drift():
     scene = converged(fleet(idle_duration=60), task()).commit(fleet(idle_duration=120), task()).end("fit")
     assert {one.kind for one in scene.plan().actions} == {"update", "arm", "collect"}
     assert [one.kind for one in scene.status().drift] == ["update"]
+
+
+def test_a_machine_found_outside_its_reservation_is_ended_only_if_it_has_not_come_up():
+    def strayed(passes, state="running"):
+        scene = reserved(fleet(nodes=1, reservation="cr-0aaa"))
+        for _ in range(passes):
+            scene.step()
+        scene.shells["pool-0"] = Unreadable("no route")
+        records = scene.edit_machine("pool-0", reservation="cr-0bbb", state=state).look().records
+        return *fields(*records.instances.values(), "phase reservation"), *fields(
+            records.fleets["pool"], "boot_failures last_error"
+        )
+
+    assert strayed(2) == ("terminating", "cr-0bbb", 1, "pool-0 is running outside reservation cr-0aaa")
+    assert strayed(2, "booting") == ("provisioning", "cr-0aaa", 0, "")
+    assert strayed(4) == ("ready", "cr-0bbb", 0, "")
+
+
+def test_a_refusal_settles_a_launch_in_doubt_only_if_it_is_for_stock_or_the_listing_has_caught_up():
+    def after(kind, seconds):
+        scene = answering(Scene(fleet(nodes=1)), launch=Unknown("timed out"))
+        scene.step(), scene.step()
+        answering(scene, launch=Refused(kind, "no")).after(seconds).step()
+        return fields(*scene.records.instances.values(), "phase doubted_at")
+
+    assert after("quota", 300) == ("pending", START)
+    assert after("quota", 301) == after("stock-out", 1) == after("not-sold", 1) == ("terminated", None)
+    assert after("throttled", 301) == ("pending", None)
+
+
+def test_a_disk_whose_creation_is_in_doubt_stays_so_through_a_refusal():
+    scene = answering(Scene(volume()), create_volume=Unknown("timed out"))
+    scene.step()
+    answering(scene, create_volume=Refused("throttled", "slow down")).after(1).step()
+    assert fields(scene.records.volumes["data"], "sent_at doubted problem") == (START + 1, True, None)
+
+
+def test_a_cluster_is_let_go_when_one_of_its_machines_turns_out_to_have_no_capacity():
+    scene = Scene(fleet(placement="cluster"), task(nodes=2))
+    scene.step(), scene.step()
+    made = scene.edit_machine("pool-1", state="gone", end_cause="no-capacity").plan()
+    assert acts(made, "terminate") == [("terminate", "instance/pool-0", "the rest of its cluster could not be had")]
