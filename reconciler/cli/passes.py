@@ -29,7 +29,7 @@ from reconciler.loop.admission import Overrides, Proposal
 from reconciler.loop.passes import Brief, PassResult
 from reconciler.loop.reading import Deployed, preview
 from reconciler.loop.workspace import Workspace
-from reconciler.loop.writing import Reconciled, Writer, reconcile, refuse_throwaway_state
+from reconciler.loop.writing import Reconciled, Writer, reconcile, refuse_throwaway_state, what_went_wrong
 from reconciler.spec.desired import Desired
 from reconciler.state import StatePlace
 
@@ -79,7 +79,7 @@ def see_through(
     seen.ok = not result.errors
     _sum_up(seen.status, acted=bool(first.events) or result is not first)
     if progress.failed or (progress.stuck and not result.errors):
-        raise RunFailed("\n".join((*progress.failed, *progress.stuck, *result.errors)))
+        raise RunFailed("\n".join(what_went_wrong(result, progress)))
     if result.errors:
         raise ReconcilerError("\n".join(result.errors))
 

@@ -127,7 +127,7 @@ def _nearest_miss(market: Market, terms: Terms, filters: dict[str, int]) -> Near
         offer = max(offers, key=lambda one: one.hardware.gpu_memory) if given_up == ["gpu.memory"] else next(offers)
         failed = (*failures(offer, terms.machine), *(() if terms.splits(offer.hardware) else ("blocks",)))
         hints = {
-            "max_price": f"`max_price: {offer.price:g}` would allow it",
+            "max_price": f"`max_price: {str(offer.price).removesuffix('.0')}` would allow it",
             "spot_policy": "`spot_policy: auto`, on the fleet and the run, would allow it",
             "volumes": "it takes only Hyperdisk: make such a disk, and register it with `volume_id`",
             "gpu.memory": f"its GPUs have {offer.hardware.gpu_memory:.4g} GB each",

@@ -93,7 +93,7 @@ class Writer:
             left = pause if deadline is None else deadline - time.monotonic()
             if left <= 0:
                 late = f"time ran out while waiting for {', '.join(progress.pending)}"
-                raise RunFailed("\n".join((*progress.failed, *progress.stuck, *result.errors, late)))
+                raise RunFailed("\n".join((*what_went_wrong(result, progress), late)))
             time.sleep(min(pause, left))
             try:
                 result = replace(self, lock_timeout=0).look_after(template)
@@ -106,6 +106,11 @@ class Writer:
                     raise
             pause = FIRST_PAUSE if changed else min(pause * 1.3, LONGEST_PAUSE)
         return result, progress
+
+
+def what_went_wrong(result: PassResult, progress: Progress) -> tuple[str, ...]:
+    """An error is usually why a run is stuck, and the two would say the same."""
+    return (*progress.failed, *(result.errors or progress.stuck))
 
 
 def refuse_throwaway_state(desired: Desired, workspace: Workspace) -> None:

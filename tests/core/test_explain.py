@@ -165,6 +165,12 @@ def test_what_was_plainly_meant_is_not_called_a_slip(spec):
     assert Scene(fleet(resources=gpu(spec))).plan().notices == ()
 
 
+def test_the_price_that_a_hint_names_does_allow_the_offer():
+    offers = OfferIndex(offer._replace(price=21.957642) for offer in OFFERS.offers)
+    (verdict,) = Scene(fleet(), task(max_price=1), offers=offers).explain("fit").fleets
+    assert verdict.nearest_miss.hint == "`max_price: 21.957642` would allow it"
+
+
 def test_an_autocreated_fleet_is_explained_like_any_other():
     scene = Scene(settings(autocreate_fleets=True), task(resources=gpu("H100:8"), max_price=0.01), task("ok"))
     (verdict,) = scene.explain("fit").fleets

@@ -35,6 +35,12 @@ def test_what_init_writes_is_valid_and_runs(project):
     project.run("report", "--out", "page.html")
     assert "hello" in (project.repo / "page.html").read_text()
 
+    project.commit(task("slow", "sleep 120"), task("secretive", "true", env=["NEVER_SET"]))
+    said = project.apply("--wait", "--timeout", "0.1s", code=5).stderr
+    project.run("destroy", "--yes")
+    unset, late = (line for line in said.splitlines() if line.startswith("Error: "))
+    assert "NEVER_SET" in unset and late == "Error: time ran out while waiting for run/slow"
+
 
 def test_init_adds_only_settings_to_documents_that_are_there(project):
     project.write(task("mine", "true"))
