@@ -98,7 +98,7 @@ class Source:
         changed = self.text[: mutant.start] + mutant.replacement + self.text[mutant.end :]
         lines = changed.splitlines()
         body = lines[node.lineno - 1 : node.end_lineno + len(lines) - self.text.count("\n")]
-        return "\n".join(["if True:", *body] if node.col_offset else body)
+        return "\n".join(["class Owner:", *body] if node.col_offset else body)
 
     @contextmanager
     def mutated(self, mutant):
@@ -107,7 +107,7 @@ class Source:
         exec(compile(text, mutant.path, "exec"), vars(self.module), scope)
         for name in mutant.function.split("."):
             target = getattr(target, name)
-        target, changed = getattr(target, "__func__", target), scope[name]
+        target, changed = getattr(target, "__func__", target), scope.get(name) or vars(scope["Owner"])[name]
         original = {part: getattr(target, part) for part in ("__code__", "__defaults__", "__kwdefaults__")}
         for part in original:
             setattr(target, part, getattr(changed, part))
