@@ -31,6 +31,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GPUHUNT_CATALOG_URL=NOWHERE,
     KUBECONFIG=os.devnull,
+    MOTO_EC2_LOAD_DEFAULT_AMIS="false",  # they are loaded again for each account and region
     GIT_CONFIG_GLOBAL=os.devnull,
     GIT_CONFIG_NOSYSTEM="1",
     GIT_AUTHOR_NAME="tests",

@@ -170,7 +170,8 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
     afterwards = Brief(here.applied, only_endings=True, everywhere=target is None)
 
     def judge(latest: PassResult) -> Progress:
-        return endings_left(latest.desired, latest.plan, time.time())
+        refused = [call.target for call in latest.failed_calls if call.outcome == "refused"]
+        return endings_left(latest.desired, latest.plan, time.time(), refused)
 
     result = writer.look_after(replace(afterwards, order=order))
     if timeout is None:

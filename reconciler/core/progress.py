@@ -1,5 +1,6 @@
 """Whether what `--wait` and `destroy` wait for has come about."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from reconciler.core.draft import Draft
@@ -75,8 +76,8 @@ def _has_arrived(draft: Draft, run: Run, record: RunRecord, wait: Waiting | None
     return not record.live
 
 
-def endings_left(desired: Desired, plan: Plan, now: float) -> Progress:
-    """What a `destroy` has yet to see gone. What cannot be reached is not waited for."""
+def endings_left(desired: Desired, plan: Plan, now: float, refused: Collection[str] = ()) -> Progress:
+    """What a `destroy` has yet to see gone. What cannot be reached, or was `refused` for good, is not waited for."""
     draft = Draft(without_destroyed(desired, plan.records.deployment), plan.records, now)
     going = (
         one for one in draft.machines() if not one.in_service or one.doomed or one.fleet not in draft.desired.fleets
@@ -90,7 +91,7 @@ def endings_left(desired: Desired, plan: Plan, now: float) -> Progress:
     left |= {f"volume/{name}" for name, volume in draft.volumes.items() if volume.phase == "deleting"}
     left |= {action.target for action in plan.actions if action.kind == "clean-up"}
     blocked = [one for one in plan.waiting if one.target in left and one.code in ("unreachable", "backend-unreadable")]
-    pending = left - {one.target for one in blocked}
+    pending = left - {one.target for one in blocked} - set(refused)
     return Progress(tuple(sorted(pending)), stuck=tuple(f"{one.target}: {one.message}" for one in blocked))
 
 

@@ -142,6 +142,11 @@ def test_destroy_waits_for_jobs_then_machines_then_the_regions():
     ]
 
 
+def test_destroy_does_not_wait_for_what_the_cloud_has_refused():
+    scene = destroying(converged(fleet(nodes=2)))
+    assert endings_left(scene.desired, scene.step(), scene.now, ["instance/pool-0"]).pending == ("instance/pool-1",)
+
+
 def test_destroy_by_name_waits_for_that_alone():
     scene = destroying(converged(fleet(), volume(), task("aa"), task("bb")), "pool-0")
     assert left(scene) == (("instance/pool-0", "run/aa"), (), ())
