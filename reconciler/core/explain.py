@@ -66,7 +66,7 @@ def _summary(whole: Plan, name: str) -> str:
         where = [f"{one.name} ({one.offer.instance_type}, ${one.offer.price:.2f} an hour)" for one in machines]
         return f"It {verb} fleet {jobs[0].label.fleet}: {', '.join(dict.fromkeys(where)) or jobs[0].where}"
     record = whole.records.runs.get(name)
-    return f"It is {record.phase}: {record.reason}" if record else "It was destroyed; `reconciler apply` brings it back"
+    return f"It {record.standing}: {record.reason}" if record else "It was destroyed; `reconciler apply` brings it back"
 
 
 def _verdict(seating: Seating, pool: Pool, party: Party, chosen: set[str]) -> FleetVerdict:

@@ -57,7 +57,7 @@ def progress_of(desired: Desired, plan: Plan, earlier: frozenset[Result], now: f
 
 def _failure(draft: Draft, run: Run, record: RunRecord, wait: Waiting | None) -> str | None:
     if record.phase in ("failed", "unknown", "terminated"):
-        return f"is {record.phase}: {record.reason}"
+        return f"{record.standing}: {record.reason}"
     if wait and wait.code == "scheduled" and record.attempts and not record.succeeded:
         return f"failed: {record.reason}"
     if isinstance(run, Service) and record.failures >= SERVICE_FAILURES and not is_serving(draft, run):

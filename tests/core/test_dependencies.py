@@ -27,7 +27,7 @@ def test_a_failed_dependency_holds_the_whole_chain_until_it_is_mended():
     chain = task(depends_on=["prepare"]), task("ship", depends_on=["fit"])
     scene = converged(LAB, task("prepare"), *chain)
     assert waits(scene.end("prepare", 1).converge()) == {
-        "run/fit": ("dependency-failed", "it depends on prepare, which is failed", True),
+        "run/fit": ("dependency-failed", "it depends on prepare, which has failed", True),
         "run/ship": ("dependency", "it waits for fit to be done", True),
     }
     scene.commit(LAB, task("prepare", commands=["mended"]), *chain).converge()

@@ -19,6 +19,14 @@ def test_a_suspended_fleets_machines_do_not_shut_themselves_down():
     assert acts(made) == [("arm", "instance/pool-0", "it is to stay up when idle")]
 
 
+def test_a_run_does_not_wait_on_a_launch_that_its_fleets_suspension_holds_back():
+    scene = Scene(fleet(), task())
+    assert seats(scene.step()) == [("fit", "pool-0")]
+    made = scene.commit(fleet(suspend=True), task()).step()
+    assert waits(made)["run/fit"] == ("suspended", f"fleet pool: {SUSPENDED[1]}", True)
+    assert seats(scene.commit(fleet(suspend=True), fleet("other"), task()).plan()) == [("fit", "other-0")]
+
+
 def test_a_suspended_run_is_not_started_or_restarted_but_its_end_is_noted():
     scene = converged(hosts("a", "b"), task())
     made = scene.commit(hosts("a", "b"), task(commands=["other"], suspend=True), task("new", suspend=True)).step()

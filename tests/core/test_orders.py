@@ -94,7 +94,7 @@ def test_a_wait_lasts_until_tasks_have_ended_and_services_are_ready():
 def test_a_wait_reports_new_failures_and_runs_that_nothing_will_place():
     scene = converged(hosts("a"), task(), task("huge", resources=gpu(9))).end("fit", 3)
     stuck = ("huge cannot start: fleet lab: lab-0: gpu.count is 8, not 9",)
-    assert progress(scene) == Progress((), ("fit is failed: it exited with code 3",), stuck)
+    assert progress(scene) == Progress((), ("fit has failed: it exited with code 3",), stuck)
     assert progress(scene, known_results(scene.records)) == Progress(stuck=stuck)
 
 

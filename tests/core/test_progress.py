@@ -71,7 +71,11 @@ def test_a_failure_counts_only_if_it_is_news():
     scene.end("bb", 2).end("cc", None, "lost").end("dd", None, "stopped")
     assert progress(scene, earlier) == (
         (),
-        ("bb is failed: it exited with code 2", "cc is unknown: it left no result", "dd is terminated: it was stopped"),
+        (
+            "bb has failed: it exited with code 2",
+            "cc is unknown: it left no result",
+            "dd is terminated: it was stopped",
+        ),
         (),
     )
 

@@ -75,7 +75,7 @@ def test_a_run_gets_its_image_as_it_asks_and_a_failure_reads_as_what_it_is(rack,
         "entered": "worker /tmp x y a  b $c\n",
         "tuned": "root /made /bin/ash 128\n",
     }
-    assert "denied is failed: it could not pull its image" in said.stderr
+    assert "denied has failed: it could not pull its image" in said.stderr
     assert [name for name, status in rack.statuses().items() if status != "done"] == ["denied"]
     assert engine.containers() == []
 

@@ -134,7 +134,7 @@ def test_a_failed_command_is_not_an_interruption_and_holds_back_what_depends_on_
         task("prepare", note, "exit 2", retry=retry),
     )
     said = rack.settle(code=5).stderr
-    assert "prepare is failed: it exited with code 2" in said and "analyse cannot start" in said
+    assert "prepare has failed: it exited with code 2" in said and "analyse cannot start" in said
 
     rack.commit(task("prepare", "sleep 0.5", note, retry=retry))
     rack.settle()

@@ -92,7 +92,7 @@ def test_three_tasks_share_two_gpus_and_each_runs_once_even_if_the_state_is_lost
     shutil.rmtree(team.home)
     team.apply()
     team.let_go("fit", "eval", "plot")
-    assert "eval is failed: it exited with code 7" in team.settle(code=5).stderr
+    assert "eval has failed: it exited with code 7" in team.settle(code=5).stderr
     assert team.run("logs", "fit").stdout == f"gpu 0, a file, secret of {len(SECRET)}\n"
     assert SECRET.encode() not in (team.home / team.name / "state.db").read_bytes()
     shutil.rmtree(team.home)

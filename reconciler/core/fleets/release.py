@@ -45,9 +45,10 @@ def is_vacant(draft: PlanDraft, instance: Instance) -> bool:
 
 
 def release_broken(draft: PlanDraft) -> None:
-    """Also frees the jobs that wait to start on a machine which no longer takes work."""
+    """Also frees the jobs that wait to start on a machine which no longer takes work, or is not to be launched."""
     for instance in draft.machines():
-        if instance.draining or (instance.phase == "ready" and instance.problem):
+        held_back = instance.phase == "pending" and draft.on_hold(f"fleet/{instance.fleet}")
+        if instance.draining or held_back or (instance.phase == "ready" and instance.problem):
             for job in draft.live_jobs_on(instance):
                 cancel_unsent(draft, job)
         if instance.is_cloud and _changeable(draft, instance) and (fault := _fault(draft, instance)):

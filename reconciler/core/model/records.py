@@ -141,6 +141,11 @@ class RunRecord:
     def live(self) -> bool:
         return self.phase in ("waiting", "active")
 
+    @property
+    def standing(self) -> str:
+        """Follows its name in a sentence."""
+        return "has failed" if self.phase == "failed" else f"is {self.phase}"
+
 
 @dataclass(frozen=True, slots=True)
 class VolumeRecord:

@@ -46,7 +46,7 @@ def _dependency(draft: PlanDraft, demand: Demand) -> Waiting | None:
         if record and record.succeeded and (record.phase == "done" or record.scheduled):
             continue
         if record and not record.live:
-            return Waiting(demand.target, "dependency-failed", f"it depends on {name}, which is {record.phase}", True)
+            return Waiting(demand.target, "dependency-failed", f"it depends on {name}, which {record.standing}", True)
         goal = "ready" if isinstance(other, Service) else "done"
         return Waiting(demand.target, "dependency", f"it waits for {name} to be {goal}")
     return None
