@@ -32,7 +32,7 @@ class RunOnce:
         self.destroyed = set()  # places whose record `destroy` may have dropped while they were silent
         self.states_lost, self.lost_at = 0, 0.0
         self.is_recovering = False
-        self._commits = {}  # by job id
+        self._commits = {}  # by job id and fingerprint, as a service on an engine keeps its id through edits
         self._views = defaultdict(set)  # by process: what it met, out of `mark`, `clean host` and `unreadable`
 
     def began(self, process):
@@ -51,7 +51,7 @@ class RunOnce:
             self.destroyed |= {place for place in self.world.ssh_hosts if not place.reachable}
 
     def sending(self, process, label):
-        self._commits[label.id] = process.commit
+        self._commits[label.id, label.fingerprint] = process.commit
         self._forget_if_unmarked(process)
 
     def answered(self, process, call, outcome):
@@ -67,8 +67,11 @@ class RunOnce:
         self.states_lost, self.lost_at, self.is_recovering = self.states_lost + 1, self.world.now(), True
         self._views.clear()
 
+    def _commit_of(self, job):
+        return self._commits[job.id, job.label.fingerprint]
+
     def version_of(self, job):
-        return self._commits[job.id].versions[job.label.run]
+        return self._commit_of(job).versions[job.label.run]
 
     def starting(self, place, job):
         label = job.label
@@ -80,7 +83,7 @@ class RunOnce:
         )
         if this is None:
             this = Attempt(
-                label.submitted_at, label.attempt, self.version_of(job), self._commits[job.id], self.states_lost
+                label.submitted_at, label.attempt, self.version_of(job), self._commit_of(job), self.states_lost
             )
             if attempts and not attempts[-1].forgotten:
                 self._check_again(label.run, attempts[-1], this)
