@@ -87,7 +87,7 @@ def test_a_misfit_says_what_the_machine_has_and_what_was_asked():
     assert on_host(card, hosts("a", blocks=2), reservation="cr-0aaa") == "reservation differs (in 1 of its 2 blocks)"
     assert (
         on_host(card, hosts("a", blocks=2, placement="cluster"), nodes=2, resources=gpu(1))
-        == "fleet lab: it can have 1 machines and the run needs 2"
+        == "fleet lab: it can have 1 machine and the run needs 2"
     )
     assert on_host(card, instances=["lab-9"]) == "the run's `instances` does not name it"
     assert (
@@ -125,12 +125,12 @@ def test_a_machine_that_is_busy_or_elsewhere_says_so():
     )
     assert why(Scene(hosts("a", placement="cluster"), task(nodes=2))) == (
         "fleet-full",
-        "fleet lab: it can have 1 machines and the run needs 2",
+        "fleet lab: it can have 1 machine and the run needs 2",
         True,
     )
     assert why(Scene(fleet(nodes="0..1"), service("fit", replicas=2))) == (
         "fleet-full",
-        "fleet pool: it can have 1 machines and the run needs 2",
+        "fleet pool: it can have 1 machine and the run needs 2",
         True,
     )
     assert why(Scene(lab, task(fleets=["aa", "bb"]))) == (

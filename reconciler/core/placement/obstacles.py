@@ -76,7 +76,8 @@ def _too_small(pool: Pool, party: Party) -> Obstacle | None:
     most = nodes_of(pool.fleet).max if pool.kind == "cloud" else len(pool.machines)
     needed = 1 if pool.shares_machines and not party.multinode else len(party.tenants)
     if most is not None and most < needed:
-        return Obstacle("fleet-full", f"it can have {most} machines and the run needs {needed}", stuck=True)
+        machines = "1 machine" if most == 1 else f"{most} machines"
+        return Obstacle("fleet-full", f"it can have {machines} and the run needs {needed}", stuck=True)
     return None
 
 
