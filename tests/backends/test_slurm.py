@@ -320,7 +320,8 @@ def requeue(cluster, number):
 
 def fail_node(cluster, number):
     cluster.run("scontrol", "update", "node=n2", "state=down", "reason=test")
-    cluster.run("scontrol", "update", "node=n2", "state=resume")
+    # The node may register again by itself first, and Slurm refuses to resume one that is up.
+    cluster.run("sh", "-c", "scontrol update node=n2 state=resume || ! sinfo -h -n n2 -o %T | grep down")
 
 
 def run_out_of_time(cluster, number):

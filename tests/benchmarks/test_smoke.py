@@ -24,7 +24,8 @@ def verdicts(figures):
 def test_plans_are_measured_from_outside(command):
     *_, memory = figures = list(plans.figures(command, peer.ASSUMED, sizes=[(30, 6, 0.5)], repeat=1))
     assert len(figures) == 4
-    assert memory.met
+    # Linux starts a child's peak at its parent's size, so under pytest the goal itself says nothing.
+    assert float(memory.ratio.removesuffix(" MiB").replace(",", "")) > 10
 
 
 def test_the_table_gives_ratios_to_the_peer_and_a_missed_goal_fails(tmp_path, capsys, monkeypatch):
