@@ -12,7 +12,7 @@ from tests.spec.helpers import load_files
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-EXPERIMENTS = (ROOT / "docs/experiments.md").read_text()
+EXPERIMENTS = (ROOT / "docs/guides/experiments.md").read_text()
 
 
 def prose(page):
@@ -55,7 +55,7 @@ def test_the_experiments_page_has_only_real_commands(line):
 
 
 def test_the_gateways_page_has_valid_yaml_and_the_real_limits():
-    page = (ROOT / "docs/gateways.md").read_text()
+    page = (ROOT / "docs/reference/gateways.md").read_text()
     [documents] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert load_files({"all.yml": documents}).problems == ()
     for limit in (

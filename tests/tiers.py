@@ -1,4 +1,4 @@
-"""The pytest plugin behind `needs`, `sampled` and `slow`. See docs/testing.md."""
+"""The pytest plugin behind `needs`, `sampled` and `slow`. See docs/contributing/testing.md."""
 
 import os
 import shlex

@@ -1,1 +1,1 @@
-"""Keeps tasks' outputs by content, and moves them to and from where jobs run. See docs/artifacts.md."""
+"""Keeps tasks' outputs by content, and moves them to and from where jobs run. See docs/reference/outputs.md."""

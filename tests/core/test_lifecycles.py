@@ -16,7 +16,7 @@ from reconciler.core.model.lifecycles import LIFECYCLES, IllegalTransition
 from reconciler.core.runs.transitions import send_start
 from tests.core.helpers import converged, fleet, task, volume
 
-PAGE = Path(__file__).parents[2] / "docs" / "lifecycles.md"
+PAGE = Path(__file__).parents[2] / "docs/contributing/lifecycles.md"
 each_lifecycle = pytest.mark.parametrize("lifecycle", LIFECYCLES, ids=lambda one: one.record)
 
 

@@ -14,7 +14,7 @@ from reconciler.spec.checks.dstack_backends import DSTACK_BACKENDS
 
 SOURCE = Path(reconciler.__file__).parent
 CORE = sorted((SOURCE / "core").rglob("*.py"))
-ARCHITECTURE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+ARCHITECTURE = (Path(__file__).parents[2] / "docs/contributing/architecture.md").read_text()
 
 
 def nodes(file, kind):

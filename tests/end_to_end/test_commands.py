@@ -200,7 +200,7 @@ def test_the_shell_completes_commands(project):
 
 
 def test_the_manual_names_every_command_and_option():
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     options = [
         option for command in cli.commands.values() for option in command.params if not getattr(option, "hidden", True)
     ]

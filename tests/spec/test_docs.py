@@ -9,7 +9,7 @@ from reconciler.spec.profiles import Profile
 from reconciler.spec.sweeps import commit, matrix
 from tests.spec.helpers import load_files
 
-PAGE = (Path(__file__).parents[2] / "docs" / "yaml.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/yaml.md").read_text()
 
 
 def rows_of(model):

@@ -1,7 +1,7 @@
 """A real Kubernetes control plane on loopback. The test plays the kubelet, unless a virtual machine has joined.
 
 The `cluster` fixture is a fresh namespace with no nodes. It sets KUBECONFIG to a user who has only the rights that
-docs/kubernetes.md lists.
+docs/backends/kubernetes.md lists.
 """
 
 import json
@@ -21,7 +21,7 @@ import yaml
 from tests.programs import program, require
 from tests.testbed.processes import Daemon, eventually, free_port, run
 
-MANUAL = Path(__file__).parents[2] / "docs" / "kubernetes.md"
+MANUAL = Path(__file__).parents[2] / "docs/backends/kubernetes.md"
 CONTROLLERS = "job,deployment,replicaset,garbagecollector,serviceaccount,resourcequota,pvc-protection"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 GROUPS = {"jobs": "/apis/batch/v1", "deployments": "/apis/apps/v1", "roles": RBAC, "rolebindings": RBAC}

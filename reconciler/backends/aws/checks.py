@@ -84,7 +84,9 @@ def _rights(tried: dict[str, list[Failure]], settings: AwsSettings) -> Iterator[
         problem = str(by_region[first]).rstrip(".") + (f" (also in {some_of(others)})" if others else "")
         verdict: Verdict = "warning" if passed and not settings.regions else "failed"
         if kind == "denied":
-            yield Finding("rights", verdict, advised(problem, "allow it, as in the policy for `apply` in docs/aws.md"))
+            yield Finding(
+                "rights", verdict, advised(problem, "allow it, as in the policy for `apply` in docs/backends/aws.md")
+            )
         elif kind in ("invalid", "quota"):
             yield Finding("launch", verdict, advised(problem, "see backends.aws in the settings"))
         else:

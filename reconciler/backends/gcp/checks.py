@@ -54,7 +54,9 @@ def check(project: Project, regions: tuple[str, ...]) -> list[Finding]:
             findings += part(project, regions)
         except Fault as fault:
             verdict: Verdict = "failed" if name == "image" and fault.kind in ("invalid", "denied") else "unknown"
-            findings.append(Finding(name, verdict, advised(str(fault), "docs/gcp.md has the settings and permissions")))
+            findings.append(
+                Finding(name, verdict, advised(str(fault), "docs/backends/gcp.md has the settings and permissions"))
+            )
     return findings
 
 

@@ -31,7 +31,7 @@ def check(api: Api) -> list[Finding]:
         return [Finding("rights", "unknown", advised(str(error), "`kubectl auth can-i --list` shows them"))]
     clock, where = clock_finding("its", api.now - time.time()), f"in the namespace {api.namespace}"
     if lacking:
-        message = f"we may not {', '.join(lacking)} {where}; bind the Role in docs/kubernetes.md"
+        message = f"we may not {', '.join(lacking)} {where}; bind the Role in docs/backends/kubernetes.md"
         return [Finding("rights", "failed", message), clock]
     findings = [Finding("rights", "ok", f"we have all of the Role {where}"), clock]
     try:

@@ -1,4 +1,4 @@
-"""What a task made, and where it is kept. See docs/experiments.md."""
+"""What a task made, and where it is kept. See docs/reference/outputs.md."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The order in which waiting runs are given machines. See docs/sharing.md."""
+"""The order in which waiting runs are given machines. See docs/reference/scheduling.md."""
 
 import heapq
 from collections import Counter, defaultdict, deque

@@ -1,4 +1,4 @@
-"""Lines waiting tasks up behind running ones, so that a host starts the next with no pass. See docs/standby.md.
+"""Lines waiting tasks up behind running ones, so that a host starts the next with no pass.
 
 The scheduler places and launches as if no task were lined up, and a standby gives way to
 whatever it decides.

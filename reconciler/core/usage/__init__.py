@@ -1,1 +1,1 @@
-"""The accounts: who used what. See docs/usage.md."""
+"""The accounts: who used what. See docs/reference/usage.md."""

@@ -1,4 +1,4 @@
-"""The policies in docs/aws.md allow each call that the adapter makes, and no other."""
+"""The policies in docs/backends/aws.md allow each call that the adapter makes, and no other."""
 
 import ast
 import json
@@ -11,7 +11,7 @@ from tests.testbed.aws import AwsHarness
 
 
 def policies():
-    page = (Path(__file__).parents[3] / "docs" / "aws.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/backends/aws.md").read_text()
     documents = [json.loads(block) for block in re.findall(r"```json\n(.*?)```", page, re.DOTALL)]
     return [{action for statement in each["Statement"] for action in statement["Action"]} for each in documents]
 

@@ -26,7 +26,7 @@ from tests.backends.cloud_calls import (
 )
 from tests.testbed.gcp.wire import ApiError
 
-DOCS = Path(__file__).parents[3] / "docs" / "gcp.md"
+DOCS = Path(__file__).parents[3] / "docs/backends/gcp.md"
 
 
 def documented(heading):
