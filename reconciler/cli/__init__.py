@@ -7,32 +7,7 @@ from typing import NoReturn
 
 import click
 
-from reconciler.cli.commands.apply import apply
-from reconciler.cli.commands.attach import attach
-from reconciler.cli.commands.completion import completion
-from reconciler.cli.commands.destroy import destroy
-from reconciler.cli.commands.doctor import doctor
-from reconciler.cli.commands.explain import explain
-from reconciler.cli.commands.get import get
-from reconciler.cli.commands.history import history
-from reconciler.cli.commands.init import init
-from reconciler.cli.commands.logs import logs
-from reconciler.cli.commands.metrics import metrics
-from reconciler.cli.commands.move_state import move_state
-from reconciler.cli.commands.offers import offers
-from reconciler.cli.commands.plan import plan
-from reconciler.cli.commands.prune import prune
-from reconciler.cli.commands.reconcile import reconcile, watch
-from reconciler.cli.commands.report import report
-from reconciler.cli.commands.rerun import rerun
-from reconciler.cli.commands.results import results
-from reconciler.cli.commands.schema import schema
-from reconciler.cli.commands.status import status
-from reconciler.cli.commands.stop import stop
-from reconciler.cli.commands.trial import trial
-from reconciler.cli.commands.unlock import unlock
-from reconciler.cli.commands.usage import usage
-from reconciler.cli.commands.validate import validate
+from reconciler.cli.group import SectionedGroup
 from reconciler.cli.options import group_options
 from reconciler.errors import ReconcilerError
 
@@ -53,20 +28,11 @@ Exit codes: 0 done, 1 error, 2 changes pending (--detailed-exitcode),
 """
 
 
-@click.group(epilog=EPILOG, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=SectionedGroup, epilog=EPILOG, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gpu-reconciler", prog_name="reconciler")
 @group_options
 def cli() -> None:
     """GitOps for GPU fleets: makes machines, runs and volumes match a git commit."""
-
-
-for command in (
-    *(init, validate, doctor, schema, completion),
-    *(plan, status, history, report, offers, explain, logs, metrics, attach),
-    *(results, usage, get, prune),
-    *(apply, reconcile, watch, destroy, rerun, stop, trial, unlock, move_state),
-):
-    cli.add_command(command)
 
 
 def main() -> NoReturn:

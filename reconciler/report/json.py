@@ -12,9 +12,6 @@ from reconciler.core.model.plans import Action, Held, Notice, Placement, Plan, W
 from reconciler.core.model.records import Event
 from reconciler.core.model.standby import LinedUp
 from reconciler.report.changes import tally
-from reconciler.report.offer_groups import OfferGroup
-from reconciler.report.sweeps import folded_status
-from reconciler.report.usage import gpu_count, total_spend
 from reconciler.report.wording import moment
 from reconciler.spec.desired import Problem
 
@@ -31,6 +28,7 @@ if TYPE_CHECKING:  # `plan` has no use for these, and they are slow to import
         Status,
         VolumeView,
     )
+    from reconciler.report.offer_groups import OfferGroup
 
 FORMAT_VERSION = 1
 
@@ -70,13 +68,16 @@ def plan_document(plan: Plan) -> Document:
 
 
 def status_document(status: Status) -> Document:
+    from reconciler.report.sweeps import folded_status
+    from reconciler.report.usage import gpu_count, total_spend
+
     return _versioned(
         deployment=status.deployment,
         commit=status.commit,
         attempted_commit=status.attempted_commit,
         attempt_error=status.attempt_error,
         last_good_pass=_time(status.last_good_pass),
-        instances=[_instance(instance) for instance in status.instances],
+        instances=[_instance(one) | {"gpu_count": gpu_count(one)} for one in status.instances],
         runs=[_run(run) for run in status.runs],
         sweeps=[_sweep(run) for run in folded_status(status).runs if run.counts],
         volumes=[_volume(volume) for volume in status.volumes],
@@ -219,7 +220,6 @@ def _instance(instance: InstanceView) -> Document:
     return _pick(
         instance,
         "name fleet status total_blocks busy_blocks zone address note cordon",
-        gpu_count=gpu_count(instance),
         gpus=[{"id": device, "run": run} for device, run in instance.gpus],
         runs=list(instance.runs),
         offer=_offer(instance.offer),

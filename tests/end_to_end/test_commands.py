@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import pty
 import re
 import shutil
@@ -11,7 +12,7 @@ import sys
 import pytest
 
 import reconciler
-from reconciler.cli import cli
+from reconciler.cli import cli, commands
 from tests.testbed.catalog import CATALOG_DIR
 from tests.testbed.project import ROOT, Project, task
 
@@ -191,6 +192,17 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from reconciler.cli import run; run(['--help']); print(*sys.modules, file=sys.stderr)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     assert not {"pydantic", "git", "yaml", "rich", "sqlite_utils", "paramiko", "boto3"} & set(loaded)
+    assert [name for name in loaded if name.startswith("reconciler.cli.commands")] == []
+
+
+def test_help_lists_every_command_once_with_a_whole_summary(project):
+    modules = {module.name for module in pkgutil.iter_modules(commands.__path__)}
+    assert {command.callback.__name__ for command in cli.commands.values()} == modules
+    lines = project.run("--help", env={"COLUMNS": "80"}).stdout.splitlines()
+    for name, command in cli.commands.items():
+        assert command.name == name
+        assert lines.count(f"  {name:10}  {command.short_help}") == 1
+    assert "Did you mean 'status'?" in project.run("statsu", code=1).stderr
 
 
 def test_the_shell_completes_commands(project):

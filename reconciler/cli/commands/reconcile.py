@@ -1,4 +1,4 @@
-"""`reconciler reconcile`, and `watch`, which repeats it."""
+"""`reconciler reconcile`."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -29,30 +29,3 @@ def reconcile(
     from reconciler.cli.unattended import reconcile_once
 
     return reconcile_once(workspace, overrides, lock_timeout or 0, metrics_file, sys.stderr.isatty(), linger or 0)
-
-
-@click.command(epilog="\b\nExample:\n  reconciler watch --interval 30s")
-@options.with_workspace
-@click.option("--interval", type=options.Duration(), default="30s", show_default=True, help="The pause between passes.")
-@options.metrics_file
-def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> None:
-    """Reconcile in a loop, until a signal ends it."""
-    import signal
-    import threading
-
-    from reconciler.cli.unattended import reconcile_once
-    from reconciler.core.admission.guards import Overrides
-    from reconciler.loop.series import free_memory
-
-    stopping = threading.Event()
-
-    def stop(number: int, _: object) -> None:
-        stopping.set()
-        signal.signal(number, signal.SIG_DFL)  # a second one does not wait for the pass to end
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, stop)
-    while not stopping.is_set():
-        reconcile_once(workspace, Overrides(), 0, metrics_file)
-        free_memory()
-        stopping.wait(min(interval, threading.TIMEOUT_MAX))
