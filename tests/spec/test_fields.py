@@ -37,6 +37,7 @@ GROUPED_SERVICE = "type: service\nname: web\nport: 80\n"
         (GROUPED_SERVICE, "replicas: [{count: 2, commands: a}]", "groups: [{replicas: 2, commands: a}]"),
         (SERVICE, "model: llama", "model: {type: chat, name: llama, format: openai}"),
         (SSH_FLEET, "ssh_config: {hosts: a, network: 10.0.0.5/24}", "ssh_config: {hosts: [a], network: 10.0.0.0/24}"),
+        (SSH_FLEET, "ssh_config: {hosts: {hostname: a, cordon: ' off'}}", "ssh_config: {hosts: a}"),
         (VOLUME, "auto_cleanup_duration: 0", "auto_cleanup_duration: off"),
         ("name: dev\n", "type: Dev_Environment", "type: dev-environment"),
     ],
@@ -219,6 +220,13 @@ def test_what_we_lack_of_dstack_warns_and_is_recorded_for_the_resource(text, fie
     loaded = load_files({"a.yml": text})
     assert [(problem.severity, problem.code) for problem in loaded.problems] == [("warning", "unsupported")]
     assert loaded.desired.unsupported == dict.fromkeys(loaded.desired.origins, (field,))
+
+
+def test_a_name_with_an_invisible_character_is_not_suggested():
+    problems = load_files({"a.yml": FLEET.replace("pool", "po\u200bol"), "b.yml": TASK + "fleets: pool"}).problems
+    assert [one.message for one in problems if one.file == "desired/b.yml"] == [
+        "fleets: no fleet is named 'pool'; define it, or remove it from the list"
+    ]
 
 
 def test_switching_off_what_we_lack_is_supported():

@@ -92,7 +92,7 @@ def _needed(commands: Sequence[tuple[Where, str]]) -> Iterator[tuple[Where, str,
             return
         if _fills_the_folder(call):
             return
-        read = [] if call.may_fail else list(_read_by(call))
+        read = {} if call.may_fail else dict.fromkeys(_read_by(call))
         for name in filter(None, map(_relative, read)):
             if name.partition("/")[0] not in mentioned:
                 yield where, name, False
@@ -128,6 +128,7 @@ def _read_by(call: Call) -> Iterator[str]:
         yield "pyproject.toml"
     if call.program == "make" and not any(word.startswith(("-C", "-f", "--")) for word in words):
         yield "Makefile"
+    installs = "install" in words
     for before, word in pairwise(words):
         option, equals, value = word.partition("=")
         option, value = (option, value) if equals else (before, word)
@@ -135,7 +136,7 @@ def _read_by(call: Call) -> Iterator[str]:
             continue
         if option == "-m" and call.program.startswith(("python", "torchrun", "accelerate")):
             yield from (f"{value.replace('.', '/')}{ending}" for ending in (".py", "/__main__.py"))
-        elif "install" in words and re.fullmatch(r"\./?(\[.*\])?", value):
+        elif installs and re.fullmatch(r"\./?(\[.*\])?", value):
             yield from ("pyproject.toml", "setup.py")
         elif "." in value or "/" in value:
             yield value

@@ -72,7 +72,7 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
     match = nearest(word, known)
-    return f"did you mean `{match}`?" if match else otherwise
+    return f"did you mean `{match}`?" if match and match.isprintable() else otherwise
 
 
 def listed(value: object) -> object:

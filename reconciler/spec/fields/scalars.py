@@ -53,13 +53,13 @@ def _bounded(amount: float) -> float:
 
 
 def is_switch(value: object) -> bool:
-    return is_scalar(value) and str(value).lower() in _SWITCHES
+    return is_scalar(value) and str(value).strip().lower() in _SWITCHES
 
 
 def switch(value: object, expected: str = "`true` or `false`") -> bool:
     if not is_switch(value):
         raise refusal(value, expected)
-    return _SWITCHES[str(value).lower()]
+    return _SWITCHES[str(value).strip().lower()]
 
 
 def number(value: object, expected: str = "a number") -> float:
