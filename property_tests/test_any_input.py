@@ -2,20 +2,21 @@
 
 import copy
 import json
+from pathlib import Path
 
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.backends.registry import find_facts
-from reconciler.spec.checks.credentials import without_credentials
 from reconciler.spec.fields.interpolation import parse
 from reconciler.spec.parse.documents import MODELS
-from reconciler.spec.snapshot import load_snapshot
 from tests.sampling import examples
-from tests.spec.helpers import SAMPLES, load_files
+from tests.spec.helpers import SAMPLES
+from tests.spec.laws import checked
 
+TEAM = (Path(__file__).parents[1] / "tests/spec/samples/team/settings.yml").read_text()
 DOCUMENTS = [document for text in SAMPLES.values() for document in yaml.safe_load_all(text)]
+TEAM_DOCUMENTS = [*yaml.safe_load_all(TEAM)]
 PUNCTUATION = [
     *":-[]{},&*!|>'\"#%@\t\n\r\\ ",
     "<<: ",
@@ -47,19 +48,6 @@ values = st.recursive(
 )
 
 
-def check(files):
-    loaded = load_files(files)
-    for problem in loaded.problems:
-        assert problem.file.startswith("desired") and problem.line >= 1
-        assert problem.message.isprintable()
-    assert (loaded.desired is None) == any(problem.severity == "error" for problem in loaded.problems)
-    if loaded.desired:
-        restored = load_snapshot(loaded.snapshot(), find_facts)
-        for kind in ("fleets", "runs", "volumes"):
-            models = getattr(loaded.desired, kind)
-            assert getattr(restored, kind) == {name: without_credentials(model) for name, model in models.items()}
-
-
 def containers(value):
     if isinstance(value, dict | list) and value:
         yield value
@@ -67,32 +55,46 @@ def containers(value):
             yield from containers(item)
 
 
-@settings(max_examples=examples(300))
-@given(st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=20).map("".join).map(str.encode), st.data())
-def test_any_bytes_give_a_result_or_a_located_error(content, data):
-    start = data.draw(st.sampled_from([b"", b"type: task\n", b"profiles:", b"\xff\xfe"]))
-    check({data.draw(st.sampled_from(["a.yml", "profiles.yml"])): start + content})
-
-
-@settings(max_examples=examples(400))
-@given(st.sampled_from(sorted(SAMPLES)), st.randoms(use_true_random=False), st.sampled_from(["", *PIECES]))
-def test_a_slip_of_the_hand_gives_a_result_or_a_located_error(name, random, typed):
-    text = SAMPLES[name]
-    start = random.randrange(len(text))
-    check({**SAMPLES, name: (text[:start] + typed + text[start + random.randrange(4) :]).encode()})
-
-
-@settings(max_examples=examples(1000))
-@given(st.sampled_from(DOCUMENTS), st.data())
-def test_any_value_in_any_field_gives_a_result_or_a_located_error(document, data):
+def edited(document, data):
+    """As text, with any value in one place."""
     document = copy.deepcopy(document)
     parent = data.draw(st.sampled_from(list(containers(document))))
     keys = range(len(parent)) if isinstance(parent, list) else list(parent)
     if parent is document:
         keys = list(MODELS[document["type"]].model_fields)
     parent[data.draw(st.sampled_from(keys))] = data.draw(values)
-    name = "settings.yml" if document.get("name") == "acme-ml" else "a.yml"
-    check({name: json.dumps(document, ensure_ascii=False).encode()})
+    return json.dumps(document, ensure_ascii=False)
+
+
+@settings(max_examples=examples(300))
+@given(st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=20).map("".join).map(str.encode), st.data())
+def test_any_bytes_give_a_result_or_a_located_error(content, data):
+    start = data.draw(st.sampled_from([b"", b"type: task\n", b"profiles:", b"\xff\xfe"]))
+    checked({data.draw(st.sampled_from(["a.yml", "profiles.yml"])): start + content})
+
+
+@settings(max_examples=examples(400))
+@given(st.sampled_from([*sorted(SAMPLES), None]), st.randoms(use_true_random=False), st.sampled_from(["", *PIECES]))
+def test_a_slip_of_the_hand_gives_a_result_or_a_located_error(name, random, typed):
+    files, name = (SAMPLES, name) if name else ({"settings.yml": TEAM}, "settings.yml")
+    text = files[name]
+    start = random.randrange(len(text))
+    checked({**files, name: (text[:start] + typed + text[start + random.randrange(4) :]).encode()})
+
+
+@settings(max_examples=examples(1000))
+@given(st.sampled_from(DOCUMENTS), st.data())
+def test_any_value_in_any_field_gives_a_result_or_a_located_error(document, data):
+    name = "settings.yml" if document["type"] == "settings" else "a.yml"
+    checked({name: edited(document, data).encode()})
+
+
+@settings(max_examples=examples(200))
+@given(st.data())
+def test_so_does_one_in_documents_that_refer_to_each_other(data):
+    chosen = data.draw(st.sampled_from(TEAM_DOCUMENTS))
+    texts = (edited(one, data) if one is chosen else json.dumps(one) for one in TEAM_DOCUMENTS)
+    checked({"settings.yml": "\n---\n".join(texts).encode()})
 
 
 @given(st.lists(st.sampled_from(["$", "$$", "{", "{{", "}}", " ", "a.b", "${{"]), max_size=8).map("".join))
