@@ -16,12 +16,14 @@ BOM = "\ufeff"
 
 _ENCRYPTED = re.compile(r"ENC\[AES256_GCM,data:.*,type:(\w+)\]")
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,200}", re.ASCII)
+_RENAME = "name it .yaml, .json or .env, and encrypt it again"
 
 
 class SecretFile(NamedTuple):
     format: str  # as `sops --input-type` takes it
     faults: dict[str, Problem | None]  # by name
     problem: Problem | None = None  # with the whole file, whose names are then unknown
+    hints: tuple[Problem, ...] = ()  # these keep no value from being used
 
 
 def named_by(files: Iterable[File]) -> list[str]:
@@ -49,39 +51,51 @@ def read_secret_file(path: str, data: bytes) -> SecretFile:
     def unusable(line: int, message: str, is_plain: bool = False) -> SecretFile:
         return SecretFile(kind, {}, Problem(path, line, "error" if is_plain else "warning", "secrets", message))
 
+    if "\0" in text:
+        return unusable(1, "this file is not UTF-8 text, as after PowerShell's `>`; save it as UTF-8", is_plain=True)
     if "ENC[AES256_GCM," not in text:
         advice = "run `sops --encrypt --in-place` on it, and change every secret that has been committed"
         return unusable(1, f"this file of secrets is not encrypted; {advice}", is_plain=True)
-    if isinstance(entries := _entries(path, text, kind), int):
-        return unusable(entries, "this SOPS file is damaged, and cannot be parsed; restore it from an earlier commit")
+    if re.search(r"^\[sops\]$", text, re.MULTILINE):
+        return unusable(1, f"sops encrypted this file as INI; {_RENAME}")
+    if isinstance(documents := _documents(path, text, kind), int):
+        return unusable(documents, "this SOPS file is damaged, and cannot be parsed; restore it from an earlier commit")
+    entries, *later = documents
     metadata = entries.pop("sops", None)
     if not isinstance(metadata, dict) or "mac" not in metadata:
         return unusable(1, "this SOPS file is damaged: its `sops` section is missing or cut short; restore it")
     if [*entries] == ["data"] and kind == "json" and not path.lower().endswith(".json"):
-        return unusable(1, "sops encrypted this file as one block; name it .yaml, .json or .env, and encrypt it again")
+        return unusable(1, f"sops encrypted this file as one block; {_RENAME}")
+
+    def about(key: str | None, why: str) -> Problem:
+        return Problem(path, _line_of(key, text) if key else 1, "warning", "secrets", why)
+
     faults: dict[str, Problem | None] = {}
+    for key in (key for document in later for key in document if key != "sops" and _NAME.fullmatch(key)):
+        faults[key] = about(key, f"{key} comes after a `---`, where nothing is read; remove that with `sops edit`")
     for key, value in entries.items():
         why = _NAME.fullmatch(name_of(key)) and _fault(key, value, metadata.get("unencrypted_suffix"))
-        faults[name_of(key)] = Problem(path, _line_of(key, text), "warning", "secrets", why) if why else None
-    return SecretFile(kind, faults)
+        faults[name_of(key)] = about(key, why) if why else None
+    return SecretFile(kind, faults, hints=tuple(about(*hint) for hint in _hints(entries, metadata, kind)))
 
 
 def problems_of(file: SecretFile) -> Iterator[Problem]:
-    return filter(None, (file.problem, *file.faults.values()))
+    return filter(None, (file.problem, *file.faults.values(), *file.hints))
 
 
-def _entries(path: str, text: str, kind: str) -> dict[str, Any] | int:
-    """Or the line at which it cannot be read."""
+def _documents(path: str, text: str, kind: str) -> list[dict[str, Any]] | int:
+    """One or more, or the line at which it cannot be read."""
     if kind == "json":
         try:
-            return dict(json.loads(text))
+            return [dict(json.loads(text))]
         except (ValueError, RecursionError) as error:
             return getattr(error, "lineno", 1)
     if kind == "yaml":
         file = read(path, text.encode())
         if errors := [one.line for one in file.problems if one.severity == "error"]:
             return errors[0]
-        return dict(file.documents[0].value) if file.documents and isinstance(file.documents[0].value, dict) else 1
+        mappings = [dict(one.value) for one in file.documents if isinstance(one.value, dict)]
+        return mappings if mappings and isinstance(file.documents[0].value, dict) else 1
     entries, metadata = dict[str, Any](), {}
     for number, line in enumerate(text.split("\n"), 1):
         key, equals, value = line.partition("=")
@@ -93,7 +107,7 @@ def _entries(path: str, text: str, kind: str) -> dict[str, Any] | int:
             metadata[key.removeprefix("sops_")] = value
         else:
             entries[key] = value
-    return entries | {"sops": metadata}
+    return [entries | {"sops": metadata}]
 
 
 def _fault(key: str, value: object, plain_suffix: object) -> str | None:
@@ -106,6 +120,18 @@ def _fault(key: str, value: object, plain_suffix: object) -> str | None:
     if value and not encrypted and isinstance(plain_suffix, str) and not key.endswith(plain_suffix):
         return f"{name} is damaged or not encrypted, so sops will refuse the file; edit it only with `sops edit`"
     return None
+
+
+def _hints(entries: dict[str, Any], metadata: dict[str, Any], kind: str) -> Iterator[tuple[str | None, str]]:
+    """Each with the key that it is about."""
+    texts = [value for value in entries.values() if value and isinstance(value, str)]
+    rule = next((one for one in ("encrypted_regex", "encrypted_suffix") if metadata.get(one)), None)
+    if rule and texts and not any(map(_ENCRYPTED.fullmatch, texts)):
+        advice = "remove that from .sops.yaml, encrypt the file again, and change every secret that has been committed"
+        yield None, f"no secret here is encrypted, as no name matches its `{rule}`; {advice}"
+    for key in entries if kind == "dotenv" else ():
+        if key.endswith(" ") and _NAME.fullmatch(name_of(key)):
+            yield key, f"a space after the `=` of {name_of(key)} is part of its value; remove it with `sops edit`"
 
 
 def _line_of(key: str, text: str) -> int:

@@ -120,6 +120,16 @@ def test_secrets_in_a_sops_file_are_decrypted_and_never_shown(project, monkeypat
     absent, here = by_target(out)["repository"]["secrets"].split(" | ")
     assert absent.startswith("failed: C ") and here.startswith("ok: A") and "s3cret" not in out
 
+    (project.repo / "secrets.yaml").write_bytes(key.encrypt('A="s3cret"\nB=s3cret \nC=s3cret # prod\n', "dotenv"))
+    out = project.doctor("--worktree", "--json", code=0)
+    *slips, here = by_target(out)["repository"]["secrets"].split(" | ")
+    assert [slip.partition(";")[0] for slip in slips] == [
+        "warning: the value of A has its quotes in it",
+        "warning: the value of B begins or ends with a space or a line break",
+        "warning: the value of C has what looks like a comment in it",
+    ]
+    assert here == "ok: A, B, C can be read" and "s3cret" not in out
+
 
 def test_a_backend_that_hangs_or_breaks_fails_by_itself(project, monkeypatch):
     released = threading.Event()

@@ -6,6 +6,7 @@ from tests.spec.helpers import load_files
 
 TEXT = "ENC[AES256_GCM,data:aa==,iv:bb==,tag:cc==,type:str]"
 METADATA = f"sops:\n  mac: {TEXT}\n  unencrypted_suffix: _unencrypted\n"
+FOR_KUBERNETES = f"sops:\n  mac: {TEXT}\n  encrypted_regex: ^(data|stringData)$\n"
 
 
 def problems(content, name="secrets.yaml"):
@@ -24,6 +25,10 @@ def test_the_file_is_no_document_whatever_its_keys():
     assert problems(f"type: {TEXT}\nname_unencrypted: hunter2\nEMPTY: ''\n{METADATA}") == []
 
 
+def test_a_rule_may_leave_some_values_in_the_open():
+    assert problems(f"data: {TEXT}\nUSER: ann\n{FOR_KUBERNETES}") == []
+
+
 @pytest.mark.parametrize(
     ("content", "where", "cause"),
     [
@@ -37,6 +42,11 @@ def test_the_file_is_no_document_whatever_its_keys():
         (f"A: {TEXT}\nB:\n  c: {TEXT}\n{METADATA}", ("secrets.yaml", 2, "warning"), "B holds nested values"),
         (f"A: {TEXT.replace('str', 'int')}\n{METADATA}", ("secrets.yaml", 1, "warning"), "A is not text"),
         (f'{{"data": "{TEXT}", "sops": {{"mac": ""}}}}', ("secrets.yaml", 1, "warning"), "as one block"),
+        (f"A: {TEXT}\n{METADATA}".encode("utf-16"), ("secrets.yaml", 1, "error"), "save it as UTF-8"),
+        (f"A = {TEXT}\n\n[sops]\nmac = {TEXT}\n", ("secrets.yaml", 1, "warning"), "as INI; name it .yaml"),
+        (f"A: {TEXT}\n{METADATA}---\nB: {TEXT}\n{METADATA}", ("secrets.yaml", 6, "warning"), "B comes after a `---`"),
+        (f"A={TEXT}\nB ={TEXT}\nsops_mac={TEXT}\n", ("secrets.yaml", 2, "warning"), "after the `=` of B"),
+        (f"A: hunter2\n{FOR_KUBERNETES}", ("secrets.yaml", 1, "warning"), "no secret here is encrypted"),
     ],
 )
 def test_a_fault_has_its_file_line_and_cause(content, where, cause):

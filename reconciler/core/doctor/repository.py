@@ -1,11 +1,19 @@
 """The documents, and the secrets that they name."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from reconciler.core.model.findings import Finding, advised
 from reconciler.core.views.pending import some_of
 from reconciler.spec.desired import Problem
 from reconciler.text import place
+
+# sops keeps all that follows the `=` in a dotenv file, and the line break that ends a YAML block.
+_SLIPS = {
+    r"[\"'\u201c].*[\"'\u201d]": "has its quotes in it",
+    r"\s.*\n?|.*\s": "begins or ends with a space or a line break",
+    r".* #.*": "has what looks like a comment in it",
+}
 
 
 def judge_files(problems: Sequence[Problem]) -> Iterator[Finding]:
@@ -16,11 +24,14 @@ def judge_files(problems: Sequence[Problem]) -> Iterator[Finding]:
         yield Finding("files", "ok", "they are valid")
 
 
-def judge_secrets(names: Collection[str], problems: Mapping[str, str], file: str | None) -> Iterator[Finding]:
-    """A file that cannot be decrypted is one problem, however many secrets it holds."""
+def judge_secrets(values: Mapping[str, str], problems: Mapping[str, str], file: str | None) -> Iterator[Finding]:
+    """Each secret is in one of the two. A file that cannot be decrypted is one problem, however many it holds."""
     remedy = f"mend it with `sops {file}`, or set it where passes run" if file else "set it wherever passes run"
     for problem in dict.fromkeys(problems[name] for name in sorted(problems)):
         has_remedy = "; " in problem
         yield Finding("secrets", "failed", problem if has_remedy else advised(problem, remedy))
-    if found := sorted(set(names) - problems.keys()):
-        yield Finding("secrets", "ok", f"{some_of(found)} can be read")
+    for pattern, slip in _SLIPS.items():
+        if odd := sorted(name for name, value in values.items() if re.fullmatch(pattern, value)):
+            yield Finding("secrets", "warning", f"the value of {some_of(odd)} {slip}; unless that is meant, {remedy}")
+    if values:
+        yield Finding("secrets", "ok", f"{some_of(sorted(values))} can be read")
