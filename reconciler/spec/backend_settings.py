@@ -15,6 +15,7 @@ from reconciler.spec.fleets import ProxyJump
 # On both gp3 and Hyperdisk Balanced: the IOPS that each MiB a second needs, and the most that each GB allows.
 IOPS_PER_MIB, IOPS_PER_GB = 4, 500
 COUNTRY = "[A-Za-z]{2}"  # the regions of RunPod's community cloud; the others are data centres
+_CREDENTIALS = ("creds", "credentials", "api_key")
 
 
 def is_country(region: str) -> bool:
@@ -43,6 +44,14 @@ class CloudSettings(Model):
     public_ips: bool = Field(True, description="Give machines public addresses.")
     subnets: Many[Word] | None = Field(None, description="The subnets to launch into.")
     tags: Tags | None = Field(None, description="Tags for every resource; documents cannot override them.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_credentials(cls, value: object) -> object:
+        for name in value if isinstance(value, dict) else ():
+            if name in _CREDENTIALS and name not in cls.model_fields:
+                raise Invalid("credentials never go here, but come from the environment of `apply`; remove them", name)
+        return value
 
     @model_validator(mode="after")
     def _applies(self) -> Self:
@@ -205,3 +214,11 @@ class Backends(_WithLambda):
     runpod: RunpodSettings | None = Field(None, description="RunPod's pods.")
     kubernetes: KubernetesSettings | None = Field(None, description="A Kubernetes cluster.")
     slurm: SlurmSettings | None = Field(None, description="A Slurm cluster.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_name(cls, value: object) -> object:
+        """A fleet's `backends` is a list, and so is that of dstack's server."""
+        if isinstance(value, list | str):
+            raise ValueError("write each backend's name as a key, as in `{aws: {regions: [us-east-1]}, lambda: {}}`")
+        return value

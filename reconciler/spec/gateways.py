@@ -49,6 +49,10 @@ def _pem(text: str) -> str:
 
 
 def _certificate_type(value: object) -> object:
+    if folded(value) in ("none", "false", "no", "off"):
+        raise ValueError("for plain HTTP write `certificate: null`")
+    if str(value).startswith(("/", "${{")):
+        raise ValueError("write your own as `{chain: ..., key: ...}`, each a secret or a path on the gateway's machine")
     if folded(value) in ("acm", "gcp-cm"):
         raise ValueError("this needs the cloud's load balancer, which is not supported; use `lets-encrypt` or `pem`")
     return folded(value)

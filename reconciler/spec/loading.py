@@ -249,7 +249,7 @@ class _Loader:
                 message = f"a {kind} is not supported, so this document is not applied; remove it"
                 self._report(source, [warning(("type",), message, "unsupported")])
             elif kind == "gateway" and "tokens" not in value:
-                self._report(source, [gateways.without_tokens()])
+                self._report(source, [gateways.without_tokens(value)])
             elif kind in TYPES:
                 yield source
             else:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reconciler.spec.fields.base import Folded, Many, Model, is_scalar
 from reconciler.spec.fields.interpolation import Reference, parse
-from reconciler.spec.fields.scalars import Count
+from reconciler.spec.fields.scalars import count
 
 Topic = Literal["failed", "unhealthy", "refused", "done", "waiting", "budget"]
 
@@ -39,18 +39,28 @@ def is_web_url(text: str) -> bool:
 HeartbeatUrl = Annotated[str, _url(is_web_url, "an http:// or https:// URL")]
 
 
+def _lines(value: object) -> int:
+    return count(value, "a number of lines, such as 20")
+
+
+def _one_topic(value: object) -> object:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("write several as a list, as in `[failed, done]`")
+    return value
+
+
 class Receiver(Model):
     shorthand = ({"type": "string", "examples": ["${{ secrets.SLACK_URL }}"]},)
 
     url: Annotated[str, _url(lambda text: "://" in text, "an Apprise URL")] = Field(
         description="An Apprise URL, written as `${{ secrets.NAME }}`."
     )
-    on: Many[Folded[Topic]] = Field(
+    on: Many[Annotated[Folded[Topic], BeforeValidator(_one_topic)]] = Field(
         ("failed", "unhealthy", "refused"),
         min_length=1,
         description="What it is told: by default `failed`, `unhealthy`, `refused`; also `done`, `waiting`, `budget`.",
     )
-    output: Annotated[Count, Field(le=MOST_OUTPUT_LINES)] = Field(
+    output: Annotated[int, Field(ge=0, le=MOST_OUTPUT_LINES), BeforeValidator(_lines)] = Field(
         0, description="How many of a failed job's last lines of output to include, up to 100; default none."
     )
 

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, create_model
 
 from reconciler.spec.backend_settings import AwsSettings as AwsSettings
 from reconciler.spec.backend_settings import Backends as Backends
@@ -14,8 +14,8 @@ from reconciler.spec.backend_settings import KubernetesSettings as KubernetesSet
 from reconciler.spec.backend_settings import SlurmSettings as SlurmSettings
 from reconciler.spec.backend_settings import between
 from reconciler.spec.facts import BackendFacts, Facts
-from reconciler.spec.fields.base import Folded, Invalid, Many, Model, shown
-from reconciler.spec.fields.scalars import Count, Dollars
+from reconciler.spec.fields.base import Folded, Invalid, Many, Model, is_scalar, shown
+from reconciler.spec.fields.scalars import Count, Dollars, MonthlyDollars, count, is_switch, switch
 from reconciler.spec.fields.texts import (
     BackendName,
     Image,
@@ -48,14 +48,16 @@ def _artifacts(text: str) -> str:
 
 class Budget(Model):
     hourly: Dollars | None = Field(None, description="The most that all machines may cost, in dollars an hour.")
-    monthly: Dollars | None = Field(
+    monthly: MonthlyDollars | None = Field(
         None, description="Work waits once this many dollars are spent in a calendar month."
     )
 
 
 class Quota(Model):
     gpus: Count | None = Field(None, description="The most GPUs that the owner's jobs may hold at once.")
-    monthly: Dollars | None = Field(None, description="The owner's work waits once it has cost this much in a month.")
+    monthly: MonthlyDollars | None = Field(
+        None, description="The owner's work waits once it has cost this much in a month."
+    )
 
 
 def _each_owner_once(quotas: object) -> object:
@@ -66,6 +68,20 @@ def _each_owner_once(quotas: object) -> object:
                 f"{shown(name)} is the same owner as {shown(other)}, as letter case does not count; keep one", name
             )
     return quotas
+
+
+def _standby(value: object) -> int:
+    return 0 if is_switch(value) and not switch(value) else count(value, "a number of tasks, such as 32, or `off`")
+
+
+def _one_file(value: object) -> object:
+    if not is_scalar(value):
+        raise ValueError("expected the path of one SOPS file; put the secrets there, and never in a document")
+    return value
+
+
+_STANDBY_SCHEMA = {"anyOf": [{"type": "integer", "minimum": 0, "maximum": 1000}, {"enum": ["off", False]}]}
+_Standby = Annotated[int, between(0, 1000), BeforeValidator(_standby), WithJsonSchema(_STANDBY_SCHEMA)]
 
 
 class Settings(Model):
@@ -89,10 +105,8 @@ class Settings(Model):
     quotas: Annotated[dict[Owner, Quota], BeforeValidator(_each_owner_once)] = Field(
         default_factory=dict, description='Limits by owner; "*" is for each of the rest.'
     )
-    standby: Annotated[int, between(0, 1000)] = Field(
-        32, description="The most tasks lined up behind each place; 0 turns it off."
-    )
-    secrets: Annotated[str, Field(min_length=1)] | None = Field(
+    standby: _Standby = Field(32, description="The most tasks lined up behind each place; 0 turns it off.")
+    secrets: Annotated[str, Field(min_length=1), BeforeValidator(_one_file)] | None = Field(
         None, description="A SOPS file of secrets, as a path from the repository's top or from the desired folder."
     )
     notify: Many[Receiver] = Field((), description="Who is told of failures and troubles.")

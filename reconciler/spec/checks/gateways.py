@@ -3,13 +3,13 @@
 Earlier releases read neither, so a rule here applies only once a gateway has `tokens`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from reconciler.spec.checks.links import unknown
-from reconciler.spec.checks.rules import check_backend
+from reconciler.spec.checks.rules import check_backend, conflict
 from reconciler.spec.desired import Problem
 from reconciler.spec.facts import Facts
-from reconciler.spec.fields.base import Where, shown
+from reconciler.spec.fields.base import Where, nearest, shown
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.gateways import Gateway, gateway_of
 from reconciler.spec.parse.documents import Document, Finding, warning
@@ -22,19 +22,18 @@ _ADD_TOKENS = 'add the line `tokens: ["${{ secrets.TEAM_TOKEN }}"]`'
 _OF_ITS_OWN_MACHINE = ("backend", "region", "instance_type", "tags")
 
 
-def without_tokens() -> Finding:
-    message = f"a gateway is applied only once it has `tokens`, so this one is not; {_ADD_TOKENS}"
-    return warning(("type",), message, "no-tokens")
-
-
-def _conflict(where: Where, message: str) -> Finding:
-    return Finding(where, message, "conflicting-fields")
+def without_tokens(written: Iterable[str]) -> Finding:
+    """`written` are its fields."""
+    misspelt = next((key for key in written if nearest(key, ("tokens",))), None)
+    advice = "did you mean `tokens`?" if misspelt else _ADD_TOKENS
+    message = f"a gateway is applied only once it has `tokens`, so this one is not; {advice}"
+    return warning((misspelt or "type",), message, "no-tokens")
 
 
 def check_gateway(gateway: Gateway, backends: Facts) -> Iterator[Finding]:
     if gateway.fleet:
         for field in (one for one in _OF_ITS_OWN_MACHINE if getattr(gateway, one)):
-            yield _conflict((field,), "is for a machine of its own, and cannot go with `fleet`; remove one of the two")
+            yield conflict((field,), "is for a machine of its own, and cannot go with `fleet`; remove one of the two")
     elif gateway.backend:
         yield from _check_cloud(gateway, gateway.backend, backends)
     else:
@@ -46,11 +45,12 @@ def check_gateway(gateway: Gateway, backends: Facts) -> Iterator[Finding]:
     if gateway.certificate and not gateway.has_tls and "certificate" in gateway.model_fields_set:
         yield Finding(("certificate",), "ACME needs a `domain`; add one, or write `null`", "missing-field")
     elif gateway.backend and not gateway.has_tls:
-        yield warning(("tokens",), "with no certificate they cross the internet unencrypted; add a `domain`")
+        advice = "remove the empty `certificate`" if gateway.domain else "add a `domain`"
+        yield warning(("tokens",), f"with no certificate they cross the internet unencrypted; {advice}")
     if gateway.http_port and not gateway.has_tls:
-        yield _conflict(("http_port",), "with no certificate `port` is the one for HTTP; remove it")
+        yield conflict(("http_port",), "with no certificate `port` is the one for HTTP; remove it")
     elif gateway.tls_port == gateway.plain_port:
-        yield _conflict(("port", "http_port"), f"HTTP and HTTPS cannot both have port {gateway.tls_port}")
+        yield conflict(("port", "http_port"), f"HTTP and HTTPS cannot both have port {gateway.tls_port}; change one")
 
 
 def _check_cloud(gateway: Gateway, backend: str, backends: Facts) -> Iterator[Finding]:
@@ -78,7 +78,8 @@ def check_gateways(
         findings = list(_check_fleet(gateway, fleets, names, backends))
         for port in gateway.ports:
             if (other := listening.setdefault((gateway.fleet_name, port), name)) != name:
-                findings.append(Finding(("port",), f"gateway {other} has port {port} on that fleet", "duplicate"))
+                message = f"gateway {other} has port {port} on that fleet; choose another"
+                findings.append(Finding(("port",), message, "duplicate"))
         yield from map(each.source.problem, findings)
 
 
@@ -127,7 +128,7 @@ def check_routes(runs: Mapping[str, Document[Run]], gateways: Mapping[str, Gatew
             findings = [*_check_limits(service), *_check_windows(service)]
             if service.model and (first := served.setdefault((gateway.name, service.model.name), name)) != name:
                 message = f"{first} serves {shown(service.model.name)} too, and gets the requests that choose by model"
-                findings.append(warning(("model",), message, "duplicate"))
+                findings.append(warning(("model",), f"{message}; give this one another name", "duplicate"))
             if service.auth is not False and not gateway.tokens:
                 message = f"gateway {gateway.name} has no token, so it lets nobody in; add one, or `auth: false` here"
                 findings.append(warning(("auth",), message))
@@ -146,7 +147,7 @@ def _check_limits(service: Service) -> Iterator[Finding]:
             if not (header and header.isascii() and header.replace("-", "").replace("_", "").isalnum()):
                 yield Finding(("rate_limits", index, "key"), "`header` has to name one, such as Authorization")
         elif header:
-            yield _conflict(("rate_limits", index, "key", "header"), "needs `type: header`")
+            yield conflict(("rate_limits", index, "key", "header"), "needs `type: header`")
 
 
 def _check_windows(service: Service) -> Iterator[Finding]:

@@ -1,11 +1,12 @@
 """Warnings about what is valid, but probably not what was meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 
-from reconciler.spec.checks.placeholders import commands_of, env_values
+from reconciler.spec.checks.placeholders import NOT_FILLED_IN, commands_of, env_values
 from reconciler.spec.facts import Facts
-from reconciler.spec.fields.base import Model, Where, shown
+from reconciler.spec.fields.base import Model, Where, shown, texts_in
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.parse.documents import Finding, warning
 from reconciler.spec.parse.text import SMART_QUOTES
@@ -18,6 +19,17 @@ from reconciler.spec.volumes import Volume
 _SMART_QUOTED = re.compile(rf"(?:^|[\s=])[{SMART_QUOTES}]")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MOST_GPUS = 16  # in any one machine of the large clouds
+_ALLOWS_NOTHING = "an empty list allows nothing; remove it to allow everything"
+# By what each shows. A task that lacks an output has run to its end by the time that it fails.
+_ODD_OUTPUTS = {
+    r"[\s,]": "is read as one path; write several as a list, as in `[a, b]`",
+    r"\\": "is read as one name; separate folders with `/`",
+    r"\$": "is read as it stands, with no variable filled in; write the path itself",
+    r"\[.+\]": "is read as it stands, not as a pattern; have the task write those files to a folder, and name that",
+    r"^\w+:/": "is read as a path in the working folder; the settings' `artifacts` says where outputs are kept",
+}
+_NOT_A_FOLDER = re.compile(r"(?i)(s3|gcs|gs)(:|//).*|git|local|off|none|false")
+_FOR_EVERYONE = ("default", "all", "everyone", "others")
 
 
 def hints(model: Model, backends: Facts) -> Iterator[Finding]:
@@ -36,15 +48,55 @@ def hints(model: Model, backends: Facts) -> Iterator[Finding]:
 
 
 def _about_settings(settings: Settings, backends: Facts) -> Iterator[Finding]:
-    is_in_checkout = settings.artifacts and not settings.artifacts.startswith(("/", "~", "s3://", "gs://"))
-    if is_in_checkout and settings.state not in (None, "local"):
-        cause = "this folder is in the checkout, so others who share the state lack it, and a CI runner loses it"
-        yield warning(("artifacts",), f"{cause}; use a bucket, or the absolute path of a shared folder")
+    if settings.artifacts and (message := _about_artifacts(settings.artifacts, settings.state)):
+        yield warning(("artifacts",), message)
+    for owner in settings.quotas:
+        if message := _about_quota(owner, settings.quotas):
+            yield warning(("quotas", owner), message)
+    for index, receiver in enumerate(settings.notify):
+        if re.search(r"\}\}[\s,;]*\s\$\{\{", receiver.url):
+            yield warning(("notify", index, "url"), "this is read as one URL; give each a `- url:` of its own")
     for name, facts in backends.items():
         if isinstance(cloud := section_of(settings, name), CloudSettings):
-            yield from _about_regions(cloud.regions, backends, "backends", name, "regions")
-            if cloud.ssh_from and not facts.firewall:
-                yield warning(("backends", name, "ssh_from"), f"has no effect, as {name} has no firewall; remove it")
+            yield from _about_cloud(cloud, name, backends)
+        elif facts.kind == "cloud" and name in settings.backends.model_fields_set and name not in settings.plugins:
+            message = f"has no value, which leaves {name} off; give it its settings, or `{{}}` if it needs none"
+            yield warning(("backends", name), message)
+
+
+def _about_artifacts(place: str, state: str | None) -> str | None:
+    if place.startswith(("s3://", "gs://")):
+        return None
+    if "$" in place:
+        return "this is read as a folder, with no variable filled in; write the path itself, which may start with `~`"
+    if _NOT_A_FOLDER.fullmatch(place):
+        return "this is read as the name of a folder; write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, or `./` before it"
+    if not place.startswith(("/", "~")) and state not in (None, "local"):
+        cause = "this folder is in the checkout, so others who share the state lack it, and a CI runner loses it"
+        return f"{cause}; use a bucket, or the absolute path of a shared folder"
+    return None
+
+
+def _about_quota(owner: str, owners: Collection[str]) -> str | None:
+    """One that is nobody's limits nothing."""
+    if "*" in owner and owner != "*":
+        return 'this is read as one name, not as a pattern; list each owner, or write "*" alone for all the rest'
+    if owner.lower() in _FOR_EVERYONE and "*" not in owners:
+        return 'this is read as one owner\'s name; write "*" for each owner who has no entry'
+    if re.search(r"<\S+@\S+>", owner):
+        return "an owner is a run's `owner`, or else the name of git's author; leave the address out"
+    return None
+
+
+def _about_cloud(cloud: CloudSettings, name: str, backends: Facts) -> Iterator[Finding]:
+    yield from _about_regions(cloud.regions, backends, "backends", name, "regions")
+    if cloud.regions == ():
+        yield warning(("backends", name, "regions"), _ALLOWS_NOTHING)
+    if cloud.ssh_from and not backends[name].firewall:
+        yield warning(("backends", name, "ssh_from"), f"has no effect, as {name} has no firewall; remove it")
+    for where, text in texts_in(dict(cloud), ("backends", name)):
+        if "${{" in text:
+            yield warning(where, NOT_FILLED_IN)
 
 
 def _region_of(zone: str, backends: Facts) -> str | None:
@@ -64,7 +116,7 @@ def _about_locations(model: LaunchFields, backends: Facts) -> Iterator[Finding]:
             yield warning(("availability_zones", index), f"{shown(zone)} is a region; move it to `regions`")
     for field in ("backends", "regions", "availability_zones", "instance_types", "fleets"):
         if field in model.model_fields_set and getattr(model, field) == ():
-            yield warning((field,), "an empty list allows nothing; remove it to allow everything")
+            yield warning((field,), _ALLOWS_NOTHING)
 
 
 def _about_schedule(model: ProfileFields) -> Iterator[Finding]:
@@ -114,8 +166,18 @@ def _about_run(run: Run) -> Iterator[Finding]:
     for index, entry in enumerate(run.files):
         if entry.path.startswith("../"):
             yield warning(("files", index), "this lands above the working directory; say where with `LOCAL:PATH`")
+    if run.owner and "$" in run.owner:
+        yield warning(("owner",), "no variable is filled in here; write the name, or remove it for git's author")
+    if run.type == "task" and run.outputs:
+        yield from _about_outputs(run.outputs)
     if run.home_dir is not None:
         yield warning(("home_dir",), "has no effect, as in dstack; remove it", "deprecated")
     for where, text in (*commands_of(run), *env_values(run.env)):
         if not text.isascii() and _SMART_QUOTED.search(text):
             yield warning(where, "a shell does not read smart quotes as quotes; use straight ones if you meant them")
+
+
+@lru_cache(maxsize=256)  # a sweep's members have the same
+def _about_outputs(outputs: tuple[str, ...]) -> tuple[Finding, ...]:
+    found = (next((why for odd, why in _ODD_OUTPUTS.items() if re.search(odd, path)), None) for path in outputs)
+    return tuple(warning(("outputs", at), f"{shown(outputs[at])} {why}") for at, why in enumerate(found) if why)

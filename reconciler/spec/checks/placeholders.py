@@ -8,6 +8,8 @@ from reconciler.spec.fields.interpolation import MemberAddress, Reference, parse
 from reconciler.spec.parse.documents import Finding, warning
 from reconciler.spec.runs import DevEnvironment, Run, Service, Task
 
+NOT_FILLED_IN = "`${{ }}` is not filled in here, and stays as written; write the value itself"
+
 _IN_ENV = ("secrets.NAME",)
 _IN_REGISTRY_AUTH = ("secrets.NAME", "env.NAME")
 _IN_PROBES = ("env.NAME",)
@@ -57,7 +59,7 @@ def check_placeholders(run: Run) -> Iterator[Finding]:
             yield from _check(run, where, text, allowed)
     for field in ("image", "entrypoint", "working_dir"):
         if "${{" in (getattr(run, field) or ""):
-            yield warning((field,), "`${{ }}` is not filled in here, and stays as written")
+            yield warning((field,), NOT_FILLED_IN)
     for index, mount in enumerate(run.volumes):
         if "${{" in mount.path + getattr(mount, "instance_path", ""):
             yield warning(("volumes", index), "`${{ }}` is filled in only in a volume's name; a path stays as written")

@@ -21,7 +21,7 @@ def _written(model: Model, *fields: str) -> list[str]:
     return [field for field in fields if field in model.model_fields_set and getattr(model, field) not in (None, ())]
 
 
-def _conflict(where: Where, message: str) -> Finding:
+def conflict(where: Where, message: str) -> Finding:
     return Finding(where, message, "conflicting-fields")
 
 
@@ -43,30 +43,30 @@ def check_backend(name: str, backends: Facts, *where: str | int) -> Iterator[Fin
 def check_fleet(fleet: Fleet) -> Iterator[Finding]:
     if fleet.ssh_config is not None:
         for field in _written(fleet, "nodes", *_CLOUD_FLEET_FIELDS):
-            yield _conflict((field,), "does not apply to a fleet with `ssh_config`; remove one of the two")
+            yield conflict((field,), "does not apply to a fleet with `ssh_config`; remove one of the two")
         yield from _check_hosts(fleet.ssh_config)
         return
     if fleet.nodes is None:
         yield Finding((), "a fleet needs `nodes`, such as `nodes: 0..2`, or `ssh_config`", "missing-field")
     if fleet.env:
-        yield _conflict(("env",), "applies only to a fleet with `ssh_config`; move it to the runs")
+        yield conflict(("env",), "applies only to a fleet with `ssh_config`; move it to the runs")
     if fleet.price is not None and "local" not in (fleet.backends or ()):
         advice = "a cloud's prices come from its catalog, and `max_price` caps them"
-        yield _conflict(("price",), f"applies only to a fleet with `ssh_config`, or the local one; {advice}")
+        yield conflict(("price",), f"applies only to a fleet with `ssh_config`, or the local one; {advice}")
     if not fleet.boot_timeout:
         yield Finding(("boot_timeout",), "no machine boots in no time; write a duration such as 30m")
 
 
 def check_sole_backend(fleet: Fleet) -> Iterator[Finding]:
     if fleet.backends and "local" in fleet.backends and len(set(fleet.backends)) > 1:
-        yield _conflict(("backends",), "`local` must be a fleet's only backend; give it a fleet of its own")
+        yield conflict(("backends",), "`local` must be a fleet's only backend; give it a fleet of its own")
 
 
 def _check_hosts(config: SshConfig) -> Iterator[Finding]:
     if not any(host.internal_ip for host in config.hosts):
         return
     if config.network:
-        yield _conflict(("ssh_config", "network"), "cannot go with the hosts' `internal_ip`; keep one of the two")
+        yield conflict(("ssh_config", "network"), "cannot go with the hosts' `internal_ip`; keep one of the two")
     for index, host in enumerate(config.hosts):
         if not host.internal_ip:
             yield Finding(("ssh_config", "hosts", index), "give `internal_ip` for every host or none", "missing-field")
@@ -80,11 +80,11 @@ def check_volume(volume: Volume, backends: Facts) -> Iterator[Finding]:
     if volume.size is None and not external and volume.backend not in NEED_NO_SIZE:
         yield Finding((), "a volume needs `size` for a new disk, or `volume_id` for one that exists", "missing-field")
     if external and volume.auto_cleanup_duration not in (None, NEVER):
-        yield _conflict(("auto_cleanup_duration",), "a disk that already existed is never deleted; remove this")
+        yield conflict(("auto_cleanup_duration",), "a disk that already existed is never deleted; remove this")
     readers = {field: name for name, facts in backends.items() if facts.volumes for field in facts.volumes.fields}
     for field in _written(volume, *readers):
         if own is None or field not in own.fields:
-            yield _conflict((field,), f"applies only to `backend: {readers[field]}`; remove it")
+            yield conflict((field,), f"applies only to `backend: {readers[field]}`; remove it")
 
 
 def check_run(run: Run) -> Iterator[Finding]:
@@ -108,7 +108,7 @@ def check_run(run: Run) -> Iterator[Finding]:
 
 def _check_task(task: Task) -> Iterator[Finding]:
     if task.max_parallel is not None:
-        yield _conflict(("max_parallel",), "limits the members of a sweep; add a `matrix`, or remove it")
+        yield conflict(("max_parallel",), "limits the members of a sweep; add a `matrix`, or remove it")
     if not task.outputs:
         return
     for index in _repeats(task.outputs):
@@ -117,9 +117,9 @@ def _check_task(task: Task) -> Iterator[Finding]:
     for index, path in enumerate(task.outputs):
         folders = [path[: slash.start()] for slash in re.finditer("/", path)]
         if outer := listed.intersection(folders):
-            yield _conflict(("outputs", index), f"{shown(path)} is inside {shown(min(outer))}; keep one of the two")
+            yield conflict(("outputs", index), f"{shown(path)} is inside {shown(min(outer))}; keep one of the two")
         elif inputs and (path == "inputs" or not inputs.isdisjoint((path, *folders))):
-            yield _conflict(("outputs", index), "the task's inputs are put there; write its outputs somewhere else")
+            yield conflict(("outputs", index), "the task's inputs are put there; write its outputs somewhere else")
 
 
 def _repeats(items: Collection[object]) -> Iterator[int]:
@@ -134,9 +134,9 @@ def _check_image(run: Run, part: Run | ReplicaGroup, where: Where) -> Iterator[F
     chosen = {field for field in ("image", "python", "docker", "nvcc") if getattr(part, field) or getattr(run, field)}
     for one, other in (("python", "image"), ("docker", "image"), ("docker", "python"), ("docker", "nvcc")):
         if {one, other} <= chosen and (getattr(part, one) or getattr(part, other)):
-            yield _conflict((*where, one), f"`{one}` cannot go with `{other}`; remove one of the two")
+            yield conflict((*where, one), f"`{one}` cannot go with `{other}`; remove one of the two")
     if "docker" in chosen and part.resources.cpu.arch == "arm":
-        yield _conflict((*where, "docker"), "`docker` is not available on ARM; use an `image` that has Docker")
+        yield conflict((*where, "docker"), "`docker` is not available on ARM; use an `image` that has Docker")
 
 
 def _check_has_work(run: Run, part: Task | Service | Group, where: Where) -> Iterator[Finding]:
@@ -147,7 +147,7 @@ def _check_has_work(run: Run, part: Task | Service | Group, where: Where) -> Ite
 def _check_groups(run: Task | Service) -> Iterator[Finding]:
     replaced = ("nodes", "ports", "entrypoint") if isinstance(run, Task) else ("replicas", "scaling")
     for field in _written(run, "commands", *replaced):
-        yield _conflict((field,), "cannot go with `groups`; set it in each group, or remove it")
+        yield conflict((field,), "cannot go with `groups`; set it in each group, or remove it")
     for index, group in enumerate(run.groups or ()):
         yield from _check_has_work(run, group, ("groups", index))
 
@@ -161,7 +161,7 @@ def _check_service(service: Service) -> Iterator[Finding]:
         yield from _check_image(service, group, where)
         for field in _written(group, *_TOP_OR_GROUP_FIELDS):
             if getattr(service, field):
-                yield _conflict((*where, field), "is also set on the service; set it there or in the groups")
+                yield conflict((*where, field), "is also set on the service; set it there or in the groups")
     for index in _repeats(service.probes or ()):
         yield Finding(("probes", index), "repeats an earlier probe; remove it", "duplicate")
 
@@ -171,18 +171,18 @@ def _check_scaling(part: Service | ReplicaGroup, where: Where) -> Iterator[Findi
     if not fixed and part.scaling is None:
         yield Finding((*where, "replicas"), "a range needs `scaling`, such as `{metric: rps, target: 10}`")
     if fixed and part.scaling is not None:
-        yield _conflict((*where, "scaling"), "cannot go with a fixed number of `replicas`; remove it")
+        yield conflict((*where, "scaling"), "cannot go with a fixed number of `replicas`; remove it")
 
 
 def _check_dev_environment(run: DevEnvironment) -> Iterator[Finding]:
     if run.entrypoint is not None:
-        yield _conflict(("entrypoint",), "does not apply to a dev environment; use `init`")
+        yield conflict(("entrypoint",), "does not apply to a dev environment; use `init`")
     if run.inputs:
         advice = "remove it, and fetch them with `reconciler get`"
-        yield _conflict(("inputs",), f"does not apply to a dev environment, which new inputs would end; {advice}")
+        yield conflict(("inputs",), f"does not apply to a dev environment, which new inputs would end; {advice}")
     if run.version is not None and run.ide is None:
-        yield _conflict(("version",), "is the version of an editor; add `ide`, or remove it")
+        yield conflict(("version",), "is the version of an editor; add `ide`, or remove it")
     if run.version is not None and run.ide == "windsurf" and not re.fullmatch(r".+@[0-9a-f]+", run.version):
         yield Finding(("version",), "Windsurf's version is written `VERSION@COMMIT`")
     if run.dstack and run.inactivity_duration not in (None, NEVER):
-        yield _conflict(("dstack",), "cannot go with `inactivity_duration`; remove one of the two")
+        yield conflict(("dstack",), "cannot go with `inactivity_duration`; remove one of the two")

@@ -1,7 +1,7 @@
 """What every document model shares."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, TypeVar
 from unicodedata import normalize
@@ -51,6 +51,16 @@ class Invalid(ValueError):
 
 def is_scalar(value: object) -> bool:
     return isinstance(value, str | int | float)
+
+
+def texts_in(value: object, where: Where = ()) -> Iterator[tuple[Where, str]]:
+    """Every text in mappings and lists, keys too, with its place."""
+    if isinstance(value, str):
+        yield where, value
+    elif isinstance(value, dict | list | tuple):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_in(step, (*where, step))
+            yield from texts_in(item, (*where, step))
 
 
 def shown(value: object) -> str:

@@ -16,6 +16,7 @@ _DECIMAL = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _SIZE = rf"({_DECIMAL}) *(?:([MmGgTt])[Ii]?[Bb]?)?"
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _DURATION_PART = re.compile(rf"({_DECIMAL})([a-z]+)")
+_MISTYPED_RANGE = r"[0-9.]+ ?[A-Za-z]* ?(?:[-:\u2013\u2026]| to) ?[0-9.]+ ?[A-Za-z]*"
 _LONGEST = 100
 _LARGEST = 1e10
 
@@ -72,13 +73,21 @@ def number(value: object, expected: str = "a number") -> float:
 def dollars(value: object) -> float:
     if isinstance(value, str) and re.search(r"\$|(?i:usd|k)$|/", value):
         raise ValueError(f"{shown(value)} is not a plain number; write dollars as in `5000` or `2.50`, with no `$`")
-    return number(value)
+    return number(value, "dollars as a plain number, such as `5000` or `2.50`")
 
 
-def count(value: object) -> int:
+def _monthly_dollars(value: object) -> float:
+    """An hour's price may well have three decimals, but a month's limit that has them was written in thousands."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", value):
+        raise ValueError(
+            f"{shown(value)} could be read in two ways; write `{value.replace('.', '')}` or `{value[:-1]}`"
+        )
+    return dollars(value)
+
+
+def count(value: object, expected: str = "a whole number, 0 or more") -> int:
     if isinstance(value, str) and len(value) < 10 and value.isascii() and value.isdigit():
         return int(value)
-    expected = "a whole number, 0 or more"
     amount = number(value, expected)
     if amount < 0 or not amount.is_integer():
         raise refusal(value, expected)
@@ -144,7 +153,7 @@ def _ordered(low: object, high: object, end: Callable[[object], float]) -> Range
 
 def range_ends(text: str) -> tuple[str | None, str | None]:
     low, dots, high = (part.strip() for part in text.partition(".."))
-    if not dots and re.fullmatch(r"[0-9.]+ ?[A-Za-z]* ?[-\u2013\u2026] ?[0-9.]+ ?[A-Za-z]*", low) and "e-" not in low:
+    if not dots and re.fullmatch(_MISTYPED_RANGE, low) and "e-" not in low:
         raise ValueError(f"{shown(text)} is not a range; join the bounds with two dots, as in `2..8`")
     if high.startswith("."):
         raise ValueError(f"{shown(text)} has three dots; join the bounds with two, as in `2..8`")
@@ -176,6 +185,10 @@ def size_range(value: object) -> Range:
     return _range(value, size)
 
 
+def _whole(expected: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: count(value, expected))
+
+
 def text_schema(pattern: str, *examples: str) -> dict[str, Any]:
     return {"type": "string", "pattern": f"^ *(?:{pattern}) *$", "examples": list(examples)}
 
@@ -197,12 +210,13 @@ SIZE_SCHEMA = {"anyOf": [_AMOUNT, text_schema(_SIZE, "16GB")]}
 
 # The planner does some work for each machine or job, so a slip of a few digits is stopped here.
 MOST_MEMBERS = 100_000
-Count = Annotated[int, Field(ge=0), BeforeValidator(count)]
-PositiveCount = Annotated[int, Field(ge=1, le=MOST_MEMBERS), BeforeValidator(count)]
-PortNumber = Annotated[int, Field(ge=1, le=65535), BeforeValidator(count)]
-Percentage = Annotated[int, Field(ge=0, le=100), BeforeValidator(count)]
+Count = Annotated[int, Field(ge=0), _whole("a whole number, 0 or more")]
+PositiveCount = Annotated[int, Field(ge=1, le=MOST_MEMBERS), _whole("a whole number, 1 or more")]
+PortNumber = Annotated[int, Field(ge=1, le=65535), _whole("one port number, such as 8080")]
+Percentage = Annotated[int, Field(ge=0, le=100), _whole("a whole number from 0 to 100")]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(lambda value: number(value))]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(dollars)]
+MonthlyDollars = Annotated[float, Field(ge=0), BeforeValidator(_monthly_dollars)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(lambda value: number(value))]
 PositiveAmount = Annotated[float, Field(gt=0), BeforeValidator(lambda value: number(value))]
 Size = Annotated[float, BeforeValidator(size), WithJsonSchema(SIZE_SCHEMA)]

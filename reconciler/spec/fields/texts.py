@@ -27,7 +27,9 @@ def matching(pattern: str, expected: str) -> Callable[[str], str]:
 
 def _word(text: str) -> str:
     if not re.fullmatch(r"[^\s,]+", word := text.strip()):
-        raise ValueError(f"{shown(text)} is not one name; write several as a list, as in `[a, b]`")
+        if "${{" in text:
+            raise ValueError("`${{ }}` is not filled in here; write the name itself")
+        raise ValueError(f"{shown(text)} is not one name; write it with no space, or several as a list, as in `[a, b]`")
     return word
 
 
@@ -188,8 +190,8 @@ Owner = Annotated[
 
 
 def owner_key(owner: str) -> str:
-    """What owners are compared and counted by, since letter case does not tell them apart."""
-    return owner.casefold()
+    """What owners are compared and counted by. Neither letter case nor how an accent is encoded tells them apart."""
+    return (owner if owner.isascii() else unicodedata.normalize("NFKC", owner)).casefold()
 
 
 def owner_spellings(owners: Iterable[str]) -> dict[str, str]:

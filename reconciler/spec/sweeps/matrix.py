@@ -63,7 +63,8 @@ def _flattened(key: str, value: object, where: Where) -> Iterator[tuple[str, str
     elif value is None:
         raise Invalid('a value is missing; write "" for an empty one', *where)
     elif not isinstance(value, str):
-        raise Invalid("a value is text, or a mapping of text; put this one in quotes", *where)
+        advice = "write an entry for each" if where[0] in ("include", "exclude") else "give each a key"
+        raise Invalid(f"a value is text, or a mapping of text; put this one in quotes, or for several {advice}", *where)
     elif has_credential(value):
         advice = "write `${{ secrets.NAME }}` in `env`"
         raise Invalid(f"this holds a credential, and values are shown in names and results; {advice}", *where)
@@ -72,6 +73,8 @@ def _flattened(key: str, value: object, where: Where) -> Iterator[tuple[str, str
 
 
 def _axis(key: str, written: object) -> list[Values]:
+    if key in ("max_parallel", "max-parallel") and not isinstance(written, list):
+        raise Invalid("it belongs beside `matrix`, as `max_parallel`", key)
     if not isinstance(written, list) or not written:
         raise Invalid("expected a list of one value or more, as in `[1, 2]`", key)
     values: dict[frozenset[tuple[str, str]], Values] = {}
@@ -79,9 +82,10 @@ def _axis(key: str, written: object) -> list[Values]:
         value = dict(_flattened(key, item, (key, index)))
         if values.setdefault(frozenset(value.items()), value) is not value:
             what = shown(item) if isinstance(item, str) else "this value"
-            raise Invalid(
-                f"{what} is listed twice; remove one, or add a key such as `seed` to run it again", key, index
-            )
+            advice = "remove one, or add a key such as `seed` to run it again"
+            if item in ("0", "000"):
+                advice = "remove one, or if a comma has split a number, write it as in `0.5` or `1000`"
+            raise Invalid(f"{what} is listed twice; {advice}", key, index)
     return list(values.values())
 
 

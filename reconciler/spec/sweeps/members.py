@@ -1,6 +1,6 @@
 """One written task to the models of its members."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -9,6 +9,7 @@ from reconciler.spec.desired import Sweep
 from reconciler.spec.fields.base import Invalid, Where, WrittenMapping, did_you_mean, shown
 from reconciler.spec.parse.documents import Finding, Source, validate, warning
 from reconciler.spec.runs import Task
+from reconciler.spec.sweeps.hints import matrix_hints
 from reconciler.spec.sweeps.matrix import Matrix, TooLarge, Values, read_matrix
 from reconciler.spec.sweeps.names import member_name
 from reconciler.spec.sweeps.templates import Template, Use, varying_fields
@@ -60,10 +61,12 @@ class Expansion:
         except Invalid as error:
             self._findings.append(_finding(error)._replace(code="interpolation"))
             return
-        findings = list(_check_uses(template.uses, matrix))
+        known = dict.fromkeys(key for values in matrix.members for key in values)
+        findings = list(_check_uses(template.uses, matrix, known))
         self._findings += findings
         if all(one.severity == "warning" for one in findings):
             self.template = template
+            self._findings += matrix_hints(self.source.fields, known, {use.key for use in template.uses})
 
     def size(self) -> int:
         """Roughly, the characters of all its members."""
@@ -135,8 +138,7 @@ class Expansion:
         return Sweep(self.members, self.max_parallel)
 
 
-def _check_uses(uses: Iterable[Use], matrix: Matrix) -> Iterator[Finding]:
-    known = dict.fromkeys(key for values in matrix.members for key in values)
+def _check_uses(uses: Iterable[Use], matrix: Matrix, known: Collection[str]) -> Iterator[Finding]:
     lacking = {key: values for values in reversed(matrix.members) for key in matrix.listed_keys.difference(values)}
     for where, key in dict.fromkeys(uses):
         if key not in known:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from reconciler.spec.fields.base import Invalid, Where, WrittenList, WrittenMapping, listed, shown
+from reconciler.spec.fields.base import Invalid, Where, WrittenList, WrittenMapping, listed, shown, texts_in
 from reconciler.spec.fields.interpolation import Part, Reference, parse, unparse
 from reconciler.spec.runs import POSIX_SHELLS
 from reconciler.spec.sweeps.matrix import Values
@@ -31,12 +31,7 @@ def _key_of(part: Part) -> str | None:
 
 
 def _mentions(value: object, where: Where = ()) -> Iterator[Where]:
-    if isinstance(value, str) and _MENTION.search(value):
-        yield where
-    elif isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _mentions(step, (*where, step))
-            yield from _mentions(item, (*where, step))
+    return (place for place, text in texts_in(value, where) if _MENTION.search(text))
 
 
 def _varies(value: object) -> bool:
