@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from reconciler.cli.output import confirm, say, show
+from reconciler.cli.output import confirm, show
+from reconciler.cli.signals import on_signals, tell
 from reconciler.core.derived.backends import clouds_of, facts_of
 from reconciler.core.doctor.launch import LEEWAY
 from reconciler.core.model.findings import Finding
@@ -17,13 +18,6 @@ from reconciler.report import wording
 from reconciler.report.terminal.doctor import finding_line
 from reconciler.report.terminal.layout import page
 from reconciler.spec.desired import Desired
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def _tell(message: str, label: str = "") -> None:
-    with suppress(OSError):  # after a hang-up there is nobody to tell, and still a machine to end
-        say(message, label)
 
 
 class LaunchCommand:
@@ -49,14 +43,14 @@ class LaunchCommand:
             most = round(LEEWAY * offer.price, 4)
             price = f"{wording.offer(offer)} costs {wording.hourly(offer.price)}"
             self._on_step(Finding("price", "ok", price, f"backend/{self._backend}"))
-            _tell(f"If it cannot be had, another is taken for at most {wording.hourly(most)}.")
+            tell(f"If it cannot be had, another is taken for at most {wording.hourly(most)}.")
             if self._stays_billed:
-                _tell("a machine of this cloud cannot end its own charge, so let this command finish", "Warning")
+                tell("a machine of this cloud cannot end its own charge, so let this command finish", "Warning")
             if not yes and not sys.stdin.isatty():
                 raise click.ClickException("nothing was launched, as there is no terminal to ask on; pass --yes")
             if not yes:
                 confirm("Launch it, run one job and terminate it?")
-            _tell(f"Should this command be killed, end the machine with:\n  {launch.command}")
+            tell(f"Should this command be killed, end the machine with:\n  {launch.command}")
             with self._ending_on_signals():
                 try:
                     launch.run(most)
@@ -65,13 +59,13 @@ class LaunchCommand:
                         launch.finish()
 
     def _finish_earlier(self) -> bool:
-        _tell("An earlier `doctor --launch` did not finish, so what it left is ended first.")
+        tell("An earlier `doctor --launch` did not finish, so what it left is ended first.")
         with self._ending_on_signals():
             return self._launch.finish() and not self.signal
 
     @contextmanager
     def _ending_on_signals(self) -> Iterator[None]:
-        """The pass that is under way is left to end. One that `nohup` has turned off stays so."""
+        """The pass that is under way is left to end."""
 
         def handle(number: int, _: object) -> None:
             if number == self.signal == signal.SIGINT:
@@ -79,17 +73,14 @@ class LaunchCommand:
                 raise KeyboardInterrupt
             self.signal, self._launch.is_called_off = number, True
             with suppress(RuntimeError):  # the signal may have come in the middle of a line
-                _tell("Ending the machine first; a second Ctrl-C leaves at once.")
+                tell("Ending the machine first; a second Ctrl-C leaves at once.")
 
-        before = {one: signal.signal(one, handle) for one in _SIGNALS if signal.getsignal(one) != signal.SIG_IGN}
         try:
-            yield
+            with on_signals(handle):
+                yield
         except KeyboardInterrupt:
-            _tell(f"a machine may still be billed; run `{self._launch.command}`", "Warning")
+            tell(f"a machine may still be billed; run `{self._launch.command}`", "Warning")
             raise click.exceptions.Exit(128 + signal.SIGINT) from None
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _on_step(self, step: Finding) -> None:
         self.findings.append(step)
@@ -99,4 +90,4 @@ class LaunchCommand:
     def _on_wait(self, waiting: Waiting) -> None:
         if waiting.target.startswith("instance/") and (news := (waiting.code, waiting.message)) not in self._told:
             self._told.add(news)
-            _tell(waiting.message, "Waiting")
+            tell(waiting.message, "Waiting")

@@ -4,17 +4,16 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from functools import partial
 from typing import NoReturn
 
 import click
 
 from reconciler.background import in_background
-from reconciler.cli.output import say
+from reconciler.cli.signals import on_signals, tell
 from reconciler.core.model.records import Event, RunRecord
 from reconciler.core.runs.outputs import outputs_of
 from reconciler.core.runs.verdicts import never_ran
@@ -28,14 +27,8 @@ from reconciler.loop.trial import TrialPasses
 from reconciler.loop.trial_task import Prepared
 from reconciler.loop.workspace import Workspace
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Seconds. A store that fails once is no reason to leave a job's outputs to other passes.
 _PATIENCE = 10
-
-
-def _tell(message: str, label: str = "") -> None:
-    with suppress(OSError):  # after a hang-up there is nobody to tell, and still a job to stop
-        say(message, label)
 
 
 class TrialCommand:
@@ -50,30 +43,20 @@ class TrialCommand:
         self._stuck_since: float | None = None
 
     def run(self) -> int:
-        with self._stopping_on_signals(), closing(self._lines):
+        with on_signals(self._on_signal), closing(self._lines):
             try:
                 return self._see_through() if self._passes.submit() else 128 + self._signal
             except (ReconcilerError, KeyboardInterrupt):
                 if self._passes.may_go_on:
-                    _tell(f"{self._name} may go on; `reconciler stop {self._name}` ends it", "Warning")
+                    tell(f"{self._name} may go on; `reconciler stop {self._name}` ends it", "Warning")
                 raise
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        """The pass that is under way is left to end. One that `nohup` has turned off stays so."""
-
-        def handle(number: int, _: object) -> None:
-            if number == self._signal == signal.SIGINT:
-                raise KeyboardInterrupt
-            self._signal = number
-            self._passes.call_off()
-
-        before = {one: signal.signal(one, handle) for one in _SIGNALS if signal.getsignal(one) != signal.SIG_IGN}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    def _on_signal(self, number: int, _: object) -> None:
+        """The pass that is under way is left to end."""
+        if number == self._signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._signal = number
+        self._passes.call_off()
 
     def _see_through(self) -> int:
         passes, stuck = self._passes, None
@@ -150,7 +133,7 @@ class TrialCommand:
             try:
                 stream.result()
             except ReconcilerError as error:
-                _tell(str(error), "Warning")
+                tell(str(error), "Warning")
 
     def _write(self, data: bytes) -> None:
         try:
@@ -164,25 +147,25 @@ class TrialCommand:
     def _leave(self) -> int:
         name = self._name
         click.echo(name)
-        _tell(f"It has started. `reconciler logs {name} --follow` follows it, and `reconciler stop {name}` stops it.")
+        tell(f"It has started. `reconciler logs {name} --follow` follows it, and `reconciler stop {name}` stops it.")
         if self._passes.prepared.trial.task.outputs:
-            _tell(f"A later pass stores its outputs, and `reconciler get {name}` then fetches them.")
+            tell(f"A later pass stores its outputs, and `reconciler get {name}` then fetches them.")
         return 0
 
     def _say_what_is_left(self) -> None:
         if paths := dict.fromkeys(one.path for one in outputs_of([*self._passes.jobs.values()])):
-            _tell(f"Stored {', '.join(paths)}, for `reconciler get {self._name}` to fetch.")
+            tell(f"Stored {', '.join(paths)}, for `reconciler get {self._name}` to fetch.")
         for machine in self._passes.idle_machines():
             cost, target = f"${machine.offer.price:.2f} an hour", f"instance/{machine.name}"
-            _tell(f"{machine.name} stays, at {cost}, as its fleet has it; `reconciler destroy {target}` ends it now.")
+            tell(f"{machine.name} stays, at {cost}, as its fleet has it; `reconciler destroy {target}` ends it now.")
 
     def _exit_code(self, record: RunRecord) -> int:
         if self._signal:
-            _tell(f"{self._name} {'was stopped' if record.phase == 'terminated' else record.standing}.")
+            tell(f"{self._name} {'was stopped' if record.phase == 'terminated' else record.standing}.")
             return 128 + self._signal
         if record.phase == "done":
             return 0
-        _tell(f"{self._name} {record.standing}: {record.reason}", "Error")
+        tell(f"{self._name} {record.standing}: {record.reason}", "Error")
         has_exited = any(
             job.ending == "exited" and job.exit_code == record.exit_code for job in self._passes.jobs.values()
         )
@@ -192,9 +175,9 @@ class TrialCommand:
 
     def _on_event(self, event: Event) -> None:
         if event.target == f"run/{self._name}" and event.kind in ("warning", "retry"):
-            _tell(event.reason, "Warning")
+            tell(event.reason, "Warning")
         elif event.kind in ("launch", "terminate", "start") and event.outcome == "done":
-            _tell(f"{event.kind} {event.target}: {event.reason}")
+            tell(f"{event.kind} {event.target}: {event.reason}")
 
     def _on_locked(self, error: StateLocked) -> None:
         self._tell_once("locked", str(error).partition("; ")[0], "Waiting")
@@ -202,4 +185,4 @@ class TrialCommand:
     def _tell_once(self, key: str, message: str, label: str = "") -> None:
         if key not in self._told:
             self._told.add(key)
-            _tell(message, label)
+            tell(message, label)

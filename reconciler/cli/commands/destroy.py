@@ -36,7 +36,7 @@ def destroy(
 
     `reconcile` leaves it so until the next commit; `apply` brings it back.
     """
-    from reconciler.cli.progress import tear_down
+    from reconciler.cli.endings import tear_down
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
 

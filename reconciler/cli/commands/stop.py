@@ -23,8 +23,8 @@ def stop(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lo
 
     RUN may be a sweep, one of its members, or a `try`.
     """
+    from reconciler.cli.endings import stop_run
     from reconciler.cli.output import show
-    from reconciler.cli.progress import stop_run
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
 
