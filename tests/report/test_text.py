@@ -13,7 +13,7 @@ from reconciler.core.model.plans import Plan
 from reconciler.core.model.views import RunView, Status
 from reconciler.report import terminal
 from reconciler.report.offer_groups import group_offers
-from reconciler.report.terminal.layout import line, page
+from reconciler.report.terminal.layout import line, page, table
 from tests.report.examples import COMMITS, EXPLANATION, NOW, OFFERS, PLAN, PROBLEMS, STATUS, tainted
 
 VIEWS = {
@@ -112,3 +112,32 @@ def test_a_status_says_once_why_a_run_waits():
     waiting = STATUS.waiting[0]
     run = RunView(waiting.target.removeprefix("run/"), "task", "submitted", 0, None, waiting.message)
     assert str(terminal.status_text(replace(STATUS, runs=(run,)))).count(waiting.message) == 1
+
+
+def test_a_long_name_gets_a_line_of_its_own_and_the_columns_stay_in_line():
+    runs = (
+        RunView("fit", "task", "done", 1, 0, owner="dev"),
+        RunView("finetune-llama-70b-instruct-long-context", "service", "provisioning", 2, 1, owner="Speech Team"),
+        RunView("eval", "task", "failed", 1, 1, owner="Language Modelling Team"),
+    )
+    status = terminal.status_text(Status("acme", NOW, "c", runs=runs))
+    assert on_screen(status).splitlines()[5:] == [
+        "RUN   TYPE     STATUS        ATTEMPTS  EXIT  OWNER",
+        "fit   task     done                 1     0  dev",
+        "finetune-llama-70b-instruct-long-context",
+        "      service  provisioning         2     1  Speech Team",
+        "eval  task     failed               1     1  Language Modelling Team",
+    ]
+    assert on_screen(status, width=60).splitlines()[-2:] == [
+        "eval  task     failed               1     1  Language",
+        "                                             Modelling Team",
+    ]
+    assert on_screen(status, width=120) == f"{status}\n"
+
+
+@given(st.lists(st.tuples(*[st.text("ab 训", max_size=45)] * 3), max_size=4), st.integers(20, 90))
+def test_a_table_fits_the_width_and_loses_nothing(rows, width):
+    whole = page(table(("NAME", "N", "NOTE"), rows, right=("N",)))
+    shown = on_screen(whole, width)
+    assert all(cell_len(row) <= width for row in shown.splitlines())
+    assert "".join(shown.split()) == "".join(str(whole).split())

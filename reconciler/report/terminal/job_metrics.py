@@ -34,7 +34,9 @@ def sweep_text(sweep: str, jobs: Sequence[JobMetrics], levels: str = BLOCKS) -> 
         notes.setdefault(job.note, []).append(job.run)
     said = (line(f"{runs[0]}{_more(runs)}: {note}") for note, runs in notes.items() if note)
     heading = line((sweep, "bold"), ": mean use, and the most memory")
-    return page([heading, *table(headings, [row(job) for job in jobs], right=headings[2:])], said)
+    rows = [row(job) for job in jobs]
+    has_figures = any(any(cells[1:]) for cells in rows)
+    return page([heading, *table(headings, rows, right=headings[2:])] if has_figures else [], said)
 
 
 def _more(runs: Sequence[str]) -> str:

@@ -4,8 +4,9 @@ These go to rich as segments, so nothing is read as markup, and long results ski
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -18,12 +19,16 @@ from reconciler.text import printable
 Span = tuple[str, str]  # text, and the name of a style
 Part = str | Span
 
+GAP = 2  # between columns
+_HANG = 4
+_SHORT_NAME = 12  # always shares the line of its row
 _WORDS = re.compile(r"( *)([^ ]+)")
 
 
 class Line(NamedTuple):
     spans: tuple[Span, ...]
     hang: int | None  # the indent of what is folded over; None: never folded
+    within: "Callable[[int], list[Line]] | None" = None  # a row of a table, as it is on a screen of that width
 
 
 def line(*parts: Part, hang: int | None = 2) -> Line:
@@ -42,19 +47,48 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Part]], right: Sequen
     """The headings, then a line for each row. Columns with nothing in them are left out."""
     cells = [[(heading, "bold") for heading in headings], *([_span(cell) for cell in row] for row in rows)]
     used = [index for index in range(len(headings)) if any(row[index][0] for row in cells[1:])]
-    widths = {index: max(cell_len(row[index][0]) for row in cells) for index in used}
-    lines = []
-    for row in cells:
+    if not used:
+        return []
+    grid = _Grid([[row[index] for index in used] for row in cells], [headings[index] in right for index in used])
+    return [Line(grid.spans(row, grid.widths), _HANG, partial(grid.within, row)) for row in grid.rows]
+
+
+class _Grid:
+    """Where the columns do not fit, a long name gets a line of its own, and the rest of its row stays in line."""
+
+    def __init__(self, rows: list[list[Span]], is_right: list[bool]) -> None:
+        self.rows, self._is_right = rows, is_right
+        self.widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+        self._widths_within = cache(self._narrowed)
+
+    def spans(self, row: Sequence[Span], widths: Sequence[int]) -> tuple[Span, ...]:
         spans, gap = [], 0
-        for index, width in widths.items():
-            text, style = row[index]
+        for (text, style), width, is_right in zip(row, widths, self._is_right, strict=True):
             room = width - cell_len(text)
-            before = room if headings[index] in right else 0
+            before = room if is_right else 0
             if text:
                 spans.append((" " * (gap + before) + text, style))
-            gap = (room - before if text else gap + width) + 2
-        lines.append(Line(tuple(spans), 4))
-    return lines if rows else []
+            gap = (room - before if text else gap + width) + GAP
+        return tuple(spans)
+
+    def within(self, row: Sequence[Span], screen: int) -> list[Line]:
+        widths, (name, *rest) = self._widths_within(screen), row
+        last_begins = sum(widths[:-1]) + GAP * len(rest)
+        stays_in_column = all(last_begins + cell_len(word) <= screen for word in row[-1][0].split())
+        hang = last_begins if stays_in_column else _HANG
+        if cell_len(name[0]) <= widths[0]:
+            return [Line(self.spans(row, widths), hang)]
+        return [Line((name,), _HANG), Line(self.spans([("", ""), *rest], widths), hang)]
+
+    def _narrowed(self, screen: int) -> list[int]:
+        """If the last column cannot be given room, it is folded, and names make way only for the others."""
+        rest = self.widths[1:]
+        room = screen - sum(rest) - GAP * len(rest)
+        if rest and room < _SHORT_NAME:
+            room += rest[-1] + GAP
+            room = _SHORT_NAME if room < self.widths[0] else room
+        names = (cell_len(row[0][0]) for row in self.rows)
+        return [max((one for one in names if one <= room or not rest), default=0), *rest]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +107,7 @@ class Page:
         if self.narrow and not whole and any(_width(each) > options.max_width for each in lines):
             lines = self.narrow.lines
         for each in lines:
-            for row in (each.spans,) if whole else _fold(each, options.max_width):
+            for row in (each.spans,) if whole else _on_screen(each, options.max_width):
                 for text, style in row:
                     yield Segment(text, Style.parse(style) if style else None)
                 yield Segment.line()
@@ -95,10 +129,14 @@ def _width(whole: Line) -> int:
     return sum(cell_len(text) for text, _ in whole.spans)
 
 
+def _on_screen(whole: Line, width: int) -> list[Sequence[Span]]:
+    return [row for part in (whole.within(width) if whole.within else [whole]) for row in _fold(part, width)]
+
+
 def _fold(whole: Line, width: int) -> Sequence[Sequence[Span]]:
     if whole.hang is None or _width(whole) <= width:
         return (whole.spans,)
-    hang = min(whole.hang, width // 2)
+    hang = whole.hang if width - whole.hang >= _HANG else width // 2
     rows: list[list[Span]] = [[]]
     used, pending = 0, ""
     for text, style in whole.spans:

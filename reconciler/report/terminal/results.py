@@ -4,12 +4,11 @@ from rich.cells import cell_len
 
 from reconciler.core.model.results import Column, Result, Results
 from reconciler.report.results import cell, shortened
-from reconciler.report.terminal.layout import Line, Page, Part, page, table
+from reconciler.report.terminal.layout import GAP, Line, Page, Part, page, table
 from reconciler.report.tones import tone_of
 from reconciler.text import printable
 
 LONGEST_CELL = 30
-_GAP = 2
 
 
 def results_text(results: Results, width: int | None = None) -> Page:
@@ -45,7 +44,7 @@ def _fitting(columns: list[list[Part]], width: int | None) -> list[list[list[Par
     parts: list[list[list[Part]]] = []
     room, left = width - _width(names), 0
     for column in rest:
-        needed = _GAP + _width(column)
+        needed = GAP + _width(column)
         if needed > left:
             parts.append([names])
             left = room

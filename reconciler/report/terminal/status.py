@@ -148,10 +148,10 @@ def _runs(runs: Sequence[RunView], waiting: set[str]) -> list[Line]:
         )
         for run in runs
     ]
-    headings = ("RUN", "TYPE", "STATUS", "TRIES", "EXIT", "WHERE", "SPENT", "OWNER")
+    headings = ("RUN", "TYPE", "STATUS", "ATTEMPTS", "EXIT", "WHERE", "SPENT", "OWNER")
     is_said = (run.status == "done" or (f"run/{run.name}" in waiting and not run.counts) for run in runs)
     notes = ("" if said else run.reason for run, said in zip(runs, is_said, strict=True))
-    return _with_notes(table(headings, rows, right=("TRIES", "EXIT", "SPENT")), notes)
+    return _with_notes(table(headings, rows, right=("ATTEMPTS", "EXIT", "SPENT")), notes)
 
 
 def _gateways(gateways: Sequence[GatewayView]) -> list[Line]:
