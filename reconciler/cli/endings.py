@@ -1,6 +1,5 @@
 """What a person sees of `destroy` and `stop`."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from reconciler.cli.output import (
     confirm,
     show,
     show_event,
+    warn_of_idle_timeout,
 )
 from reconciler.cli.progress import outwait_holder, warn_of
 from reconciler.core.admission import commits, operations
@@ -23,7 +23,14 @@ from reconciler.loop.workspace import TRIED_SPEC
 from reconciler.report.terminal import plan_text
 from reconciler.spec.desired import Desired
 
+_TIMEOUT = 900
 _NOTHING_TO_DESTROY = "There is nothing to destroy: nothing has been applied yet."
+
+
+def patience(wait: bool, timeout: float | None) -> float | None:
+    """How long to wait, or None not to."""
+    warn_of_idle_timeout(wait, timeout)
+    return (_TIMEOUT if timeout is None else timeout) if wait else None
 
 
 def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, timeout: float | None) -> None:
@@ -69,8 +76,10 @@ def stop_run(writer: Writer, applied: Desired, run: str, timeout: float | None) 
     def judge(latest: PassResult) -> Progress:
         return stops_left(latest, run)
 
-    result = outwait_holder(writer, lambda writer: writer.look_after(request), timeout or math.inf)
-    result, progress = writer.keep_at(result, afterwards, judge, timeout) if timeout else (result, judge(result))
+    result = outwait_holder(writer, lambda writer: writer.look_after(request), timeout)
+    result, progress = (
+        (result, judge(result)) if timeout is None else writer.keep_at(result, afterwards, judge, timeout)
+    )
     warn_of(result.unsent)
     if progress.stuck:
         raise ReconcilerError("\n".join((*progress.stuck, "the stop is on record, and later passes go on with it")))

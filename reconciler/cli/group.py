@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from reconciler.cli.options import is_common
+
 SECTIONS = {
     "Set up": {
         "init": "Write settings and an example, or a pipeline, hook or timer.",
@@ -48,6 +50,9 @@ SECTIONS = {
     },
 }
 
+# What other tools call them. By spelling alone, `run` would be taken for `prune`.
+_OTHER_NAMES = {"ps": "status", "run": "try", "diff": "plan", "delete": "destroy", "help": "--help"}
+
 
 class _LazyCommands(UserDict[str, Any]):
     """Holds the summaries, and gives commands. click suggests near names only from the group's own mapping."""
@@ -56,6 +61,7 @@ class _LazyCommands(UserDict[str, Any]):
         summary, module = self.data[name], "trial" if name == "try" else name.replace("-", "_")
         command: click.Command = getattr(import_module(f"reconciler.cli.commands.{module}"), module)
         command.short_help = summary
+        command.params.sort(key=is_common)  # its help begins with its own options
         return command
 
 
@@ -63,6 +69,11 @@ class SectionedGroup(click.Group):
     def __init__(self, **attributes: Any) -> None:
         summaries = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
         super().__init__(commands=_LazyCommands(summaries), **attributes)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _OTHER_NAMES and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {_OTHER_NAMES[cmd_name]!r}?")
+        return super().get_command(ctx, cmd_name)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """The commands come first, as they are what a newcomer looks for."""

@@ -64,16 +64,20 @@ _common = _all_of(
         )
         for name, (default, metavar, text) in _COMMON.items()
     ),
-    click.option("--no-color", is_flag=True, expose_value=False, callback=_no_color, help="As with NO_COLOR set."),
+    click.option("--no-color", is_flag=True, expose_value=False, callback=_no_color, help="Print no colours."),
     click.option(
         "--debug",
         is_flag=True,
         expose_value=False,
         callback=_debug,
         envvar="RECONCILER_DEBUG",
-        help="Log unexpected faults.",
+        help="Print the traceback of an unexpected fault.",
     ),
 )
+
+
+def is_common(option: click.Parameter) -> bool:
+    return option.name in (*_COMMON, "no_color", "debug")
 
 
 def group_options(group: Command) -> Command:
@@ -142,6 +146,8 @@ def with_overrides(command: Command) -> Command:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+worktree = click.option("--worktree", is_flag=True, help="Read the files on disk, committed or not.")
 refresh = click.option(
     "--refresh/--no-refresh", default=True, help="Whether to contact clouds and hosts, or trust the state."
 )
@@ -155,10 +161,6 @@ lock_timeout = click.option(
     help="How long to wait for another pass to finish.",
 )
 create_state = click.option("--create-state", is_flag=True, help="Create the state if there is none.")
-timeout = click.option("--timeout", type=Duration(), help="How long to wait at most.")
-wait = _all_of(
-    click.option("--wait", is_flag=True, help="Go on until tasks have ended and services are ready."), timeout
-)
 linger = click.option(
     "--linger",
     type=Duration(),
@@ -173,5 +175,31 @@ metrics_file = click.option(
 
 
 run = click.argument("run", callback=lambda _, __, name: name.removeprefix("run/"))
-rank = click.option("--rank", type=click.IntRange(0), default=0, help="Which node of a task.")
-replica = click.option("--replica", type=click.IntRange(0), help="Which replica of a service.")
+attempt = click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="Which attempt, counted from 1 as in `status`."
+)
+rank = click.option("--rank", type=click.IntRange(0), metavar="N", help="Which node of a task.")
+replica = click.option("--replica", type=click.IntRange(0), metavar="N", help="Which replica of a service.")
+
+
+# These mean the same on each command, and differ in what they are when left out.
+
+
+def timeout(default: str) -> Callable[[Command], Command]:
+    return click.option("--timeout", type=Duration(), help=f"How long to wait at most.  [default: {default}]")
+
+
+def wait(default: bool) -> Callable[[Command], Command]:
+    text = "Whether to go on making passes until it is done."
+    return click.option("--wait/--no-wait", default=default, show_default=True, help=text)
+
+
+def limit(default: str) -> Callable[[Command], Command]:
+    text = f"How many to show; 0 is all.  [default: {default}]"
+    return click.option("--limit", type=click.IntRange(0), metavar="N", help=text)
+
+
+def out(default: str | None) -> Callable[[Command], Command]:
+    path = click.Path(dir_okay=False, allow_dash=True)
+    text = "The file to write, or - for standard output."
+    return click.option("--out", "-o", type=path, default=default, show_default=True, help=text)

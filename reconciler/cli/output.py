@@ -64,6 +64,11 @@ def say_first(messages: Sequence[str], label: str, most: int = 10) -> None:
         say(f"and {len(messages) - most:,} more", label)
 
 
+def warn_of_idle_timeout(wait: bool, timeout: float | None) -> None:
+    if timeout is not None and not wait:
+        say("--timeout does nothing without --wait", "Warning")
+
+
 def say_why_it_waits(waiting: "Waiting") -> None:
     say(f"{waiting.target} waits: {waiting.message}")
 

@@ -60,4 +60,4 @@ def test_it_carries_on_under_a_newer_commit_that_is_applied_meanwhile(command, t
 
 
 def test_following_needs_lingering_and_no_question(tmp_path):
-    assert "--follow goes with --linger and --yes" in Project(tmp_path).run("apply", "--follow", code=1).stderr
+    assert "--follow-branch goes with --linger and --yes" in Project(tmp_path).run("apply", "--follow", code=1).stderr

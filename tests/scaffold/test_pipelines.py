@@ -131,7 +131,7 @@ def test_the_variables_follow_the_settings(system):
 @pytest.mark.parametrize(
     ("event", "arguments"),
     [
-        ("push", ["apply", "--yes", "--lock-timeout", "10m", "--linger", "20m", "--follow"]),
+        ("push", ["apply", "--yes", "--lock-timeout", "10m", "--linger", "20m", "--follow-branch"]),
         ("schedule", ["reconcile", "--linger", "20m"]),
     ],
 )

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @options.with_workspace
 @options.yes
-@options.wait
+@options.wait(default=False)
+@options.timeout("no limit")
 @options.linger
 @click.option(
-    "--follow", is_flag=True, help="While lingering, apply what is pushed to the branch, as `reconcile` does."
+    "--follow-branch", is_flag=True, help="While lingering, apply what is pushed to the branch, as `reconcile` does."
 )
+@click.option("--follow", is_flag=True, hidden=True)  # its former name
 @options.lock_timeout
 @options.create_state
 @options.metrics_file
@@ -34,12 +36,15 @@ def apply(
     wait: bool,
     timeout: float | None,
     linger: float | None,
+    follow_branch: bool,
     follow: bool,
     lock_timeout: float | None,
     create_state: bool,
     metrics_file: str | None,
 ) -> None:
-    """Make the world match the commit.
+    """Make machines, runs and volumes match the commit.
+
+    --wait goes on until tasks have ended and services are ready.
 
     With FILE, carries out a plan that `plan --out` saved, unless it has gone stale.
     """
@@ -50,8 +55,9 @@ def apply(
 
     if timeout is not None and not wait:
         raise click.UsageError("--timeout goes with --wait")
+    follow |= follow_branch
     if follow and (linger is None or not yes or file):
-        raise click.UsageError("--follow goes with --linger and --yes, and not with a saved plan")
+        raise click.UsageError("--follow-branch goes with --linger and --yes, and not with a saved plan")
     saved = read_plan(file) if file else None
     with metrics_written(metrics_file) as metrics:
         proposal = checked_proposal(workspace, overrides)

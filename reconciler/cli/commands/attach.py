@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 @options.with_workspace
 @options.rank
 @options.replica
-def attach(workspace: "Workspace", run: str, rank: int, replica: int | None) -> int:
-    """Open a shell in RUN and forward its ports."""
+def attach(workspace: "Workspace", run: str, rank: int | None, replica: int | None) -> int:
+    """Open a shell in RUN and forward its ports. Without --rank it is on the first node."""
     from reconciler.cli.output import say
     from reconciler.loop.inspect import deployed
     from reconciler.loop.logs import attach_to
     from reconciler.report.attaching import how_to_connect
 
     with deployed(workspace) as here:
-        return attach_to(here, run, rank, replica, lambda attachment: say("\n".join(how_to_connect(attachment))))
+        return attach_to(here, run, rank or 0, replica, lambda attachment: say("\n".join(how_to_connect(attachment))))

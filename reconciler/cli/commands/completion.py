@@ -2,12 +2,15 @@
 
 import click
 
+from reconciler.cli import options
+
 
 @click.command(epilog='\b\nExample, for ~/.bashrc:\n  eval "$(reconciler completion bash)"')
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(context: click.Context, shell: str) -> None:
+@options.common_options
+def completion(shell: str) -> None:
     """Print a script that completes commands and options in a shell."""
     from click.shell_completion import shell_complete
 
-    shell_complete(context.find_root().command, {}, "reconciler", "_RECONCILER_COMPLETE", f"{shell}_source")
+    root = click.get_current_context().find_root()
+    shell_complete(root.command, {}, "reconciler", "_RECONCILER_COMPLETE", f"{shell}_source")

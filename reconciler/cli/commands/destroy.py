@@ -10,17 +10,14 @@ if TYPE_CHECKING:
     from reconciler.loop.workspace import Workspace
 
 
-DESTROY_TIMEOUT = 900
-
-
 @click.command(
     epilog="\b\nExamples:\n  reconciler destroy\n  reconciler destroy instance/pool-3\n  reconciler destroy volume/data"
 )
 @click.argument("target", required=False)
 @options.with_workspace
 @options.yes
-@click.option("--wait/--no-wait", default=True, help="Whether to go on until it is all seen gone.")
-@options.timeout
+@options.wait(default=True)
+@options.timeout("15m")
 @options.lock_timeout
 @options.create_state
 def destroy(
@@ -34,12 +31,14 @@ def destroy(
 ) -> None:
     """End all runs and machines, or one TARGET. A volume is deleted only if named.
 
+    TARGET is run/NAME, fleet/NAME, instance/NAME, gateway/NAME or volume/NAME. It waits to see it all gone.
+
     `reconcile` leaves it so until the next commit; `apply` brings it back.
     """
-    from reconciler.cli.endings import tear_down
+    from reconciler.cli.endings import patience, tear_down
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
 
     with deployed(workspace) as here:
         writer = Writer(workspace, here.address, "destroy", lock_timeout, create_state)
-        tear_down(writer, here, target, yes, (timeout or DESTROY_TIMEOUT) if wait else None)
+        tear_down(writer, here, target, yes, patience(wait, timeout))

@@ -17,10 +17,10 @@ LAUNCH_TIMEOUT = 1800
 @click.command(epilog="\b\nExamples:\n  reconciler doctor --worktree\n  reconciler doctor --launch aws")
 @options.with_quiet_workspace
 @options.as_json
-@click.option("--worktree", is_flag=True, help="Read the files on disk, committed or not.")
+@options.worktree
 @click.option("--launch", metavar="BACKEND", help="Rent this cloud's cheapest machine, run one job, and terminate it.")
 @options.yes
-@options.timeout
+@options.timeout("2m, or 30m with --launch")
 def doctor(
     workspace: "Workspace", as_json: bool, worktree: bool, launch: str | None, yes: bool, timeout: float | None
 ) -> int:
@@ -37,18 +37,20 @@ def doctor(
     loaded = workspace.read_working_tree() if worktree else workspace.read(workspace.repository.resolve(workspace.ref))
     findings: list[Finding] = []
     signal = 0
+    if timeout is None:
+        timeout = CHECK_TIMEOUT if launch is None else LAUNCH_TIMEOUT
     if launch is not None:
         from reconciler.cli.doctor import LaunchCommand
 
         report_problems([one for one in loaded.problems if one.severity == "error"], uncommitted=worktree)
         assert loaded.desired
-        command = LaunchCommand(loaded.desired, launch.lower(), timeout or LAUNCH_TIMEOUT, as_json)
+        command = LaunchCommand(loaded.desired, launch.lower(), timeout, as_json)
         command.run(yes)
         findings, signal = command.findings, command.signal
     else:
         from reconciler.loop.doctor.examination import examine
 
-        for found in filter(None, examine(workspace, loaded, worktree, timeout or CHECK_TIMEOUT)):
+        for found in filter(None, examine(workspace, loaded, worktree, timeout)):
             findings += found
             if not as_json:
                 show(findings_text(found))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     metavar="FOLDER",
     help="Where to put them, over files of the same names.  [default: a new folder, RUN-outputs]",
 )
-@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Which attempt, as `status` counts them.")
+@options.attempt
 def get(workspace: "Workspace", run: str, to: Path | None, attempt: int | None) -> None:
     """Fetch RUN's outputs. Each member of a sweep gets a folder."""
     from rich.filesize import decimal

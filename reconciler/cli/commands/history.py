@@ -1,5 +1,6 @@
 """`reconciler history`."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -9,12 +10,14 @@ from reconciler.cli import options
 if TYPE_CHECKING:
     from reconciler.loop.workspace import Workspace
 
+COMMITS_SHOWN = 20
+
 
 @click.command(epilog="\b\nExample:\n  reconciler history --limit 3")
 @options.with_workspace
 @options.as_json
-@click.option("--limit", type=click.IntRange(1, 10**6), default=20, show_default=True, help="How many commits to show.")
-def history(workspace: "Workspace", as_json: bool, limit: int) -> None:
+@options.limit(f"{COMMITS_SHOWN} commits")
+def history(workspace: "Workspace", as_json: bool, limit: int | None) -> None:
     """Show what each commit did, and why."""
     from reconciler.cli.output import show, show_json
     from reconciler.core.views.sweeps import sweep_targets
@@ -23,7 +26,7 @@ def history(workspace: "Workspace", as_json: bool, limit: int) -> None:
     from reconciler.report.terminal import history_text
 
     with deployed(workspace) as here:
-        commits = here.database.history(limit)
+        commits = here.database.history(COMMITS_SHOWN if limit is None else min(limit or sys.maxsize, sys.maxsize))
         names = {event.target.removeprefix("run/") for one in commits for event in one.events}
         sweep_of = {} if as_json else sweep_targets({}, here.database.load(names))
     if as_json:

@@ -21,9 +21,9 @@ _PIECE = 2**18
 @options.run
 @options.with_workspace
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
-@click.option("--attempt", type=click.IntRange(1), help="Which attempt, counted from 1 as in `status`.")
+@options.attempt
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines of each log.")
-@click.option("--rank", type=click.IntRange(0), help="Only this node of a task.")
+@options.rank
 @options.replica
 @click.option("--all-ranks", is_flag=True, help="Every rank or replica, with each line marked.")
 @options.as_json
@@ -40,7 +40,7 @@ def logs(
 ) -> None:
     """Print the output of RUN, of all the members of a sweep, or of gateway/NAME.
 
-    It is of all ranks on a terminal, and with --attempt or --tail. Otherwise it is of the first.
+    A terminal gets all ranks, as do --attempt and --tail. A pipe gets the first, unless given --all-ranks.
     """
     from reconciler.cli.output import say
     from reconciler.loop.logs import LogPrinter, Wanted

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 @click.command(epilog="\b\nExamples:\n  reconciler metrics train\n  reconciler metrics train --attempt 2 --json")
 @options.run
 @options.with_workspace
-@click.option("--attempt", type=click.IntRange(1), help="Which attempt, counted from 1 as in `status`.")
-@click.option("--rank", type=click.IntRange(0), help="Only this node of a task.")
+@options.attempt
+@options.rank
 @options.replica
 @options.as_json
 def metrics(

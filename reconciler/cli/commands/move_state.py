@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 @click.command("move-state", epilog="\b\nExample:\n  reconciler move-state s3://acme-ml/fleet.db")
 @click.argument("destination")
 @options.with_workspace
+@options.needless_yes
 @options.lock_timeout
 def move_state(workspace: "Workspace", destination: str, lock_timeout: float | None) -> None:
     """Move the state to another store.

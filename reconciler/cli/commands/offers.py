@@ -11,17 +11,20 @@ OFFERS_SHOWN = 30
     epilog="\b\nExamples:\n  reconciler offers --gpu H100:8 --spot\n  reconciler offers --gpu 40GB.. --group-by gpu"
 )
 @options.common_options
-@click.option("--gpu", help="As in YAML: H100:8, 24GB.., A10G,L4:1..2.")
-@click.option("--cpu", help="A count or range, with an architecture if you like: 8.., arm:4.")
-@click.option("--memory", help="A size or range: 64GB...")
+@click.option("--gpu", metavar="GPU", help="As in YAML: H100:8, 24GB.., A10G,L4:1..2.")
+@click.option("--cpu", metavar="RANGE", help="A count or range, with an architecture if you like: 8.., arm:4.")
+@click.option("--memory", metavar="RANGE", help="A size or range, such as 64GB..128GB.")
 @click.option(
-    "--backend", multiple=True, help="A gpuhunt provider. Those with no published catalog are asked only if named."
+    "--backend",
+    metavar="BACKEND",
+    multiple=True,
+    help="A gpuhunt provider; may be repeated. One with no catalog is asked only if named.",
 )
-@click.option("--region", multiple=True, help="A region; may be repeated.")
+@click.option("--region", metavar="REGION", multiple=True, help="A region; may be repeated.")
 @click.option("--spot/--on-demand", default=None, help="Only one kind.")
-@click.option("--max-price", type=click.FloatRange(0), help="Dollars an hour.")
-@click.option("--group-by", metavar="KEYS", help="Any of gpu,backend,region,count.")
-@click.option("--limit", type=click.IntRange(0), help="How many to show; 0 is all.  [default: 30, or all with --json]")
+@click.option("--max-price", type=click.FloatRange(0), metavar="DOLLARS", help="The most that an hour may cost.")
+@click.option("--group-by", "--by", metavar="KEYS", help="What a row is for.  [any of: gpu,backend,region,count]")
+@options.limit(f"{OFFERS_SHOWN}, or all with --json or --group-by")
 @options.as_json
 def offers(
     gpu: str | None,

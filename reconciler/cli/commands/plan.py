@@ -10,6 +10,7 @@ from reconciler.cli import options
 
 if TYPE_CHECKING:
     from reconciler.core.admission.guards import Overrides
+    from reconciler.core.admission.review import Review
     from reconciler.core.model.plans import Plan
     from reconciler.loop.admission import Proposal
     from reconciler.loop.workspace import Workspace
@@ -36,8 +37,8 @@ def checked_proposal(workspace: "Workspace", overrides: "Overrides", worktree: b
 @click.option(
     "--format", "layout", type=click.Choice(["text", "json", "markdown"]), default="text", help="How to print it."
 )
-@click.option("--worktree", is_flag=True, help="Preview the files on disk, committed or not.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save the plan, for `apply FILE`.")
+@options.worktree
+@options.out(None)
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if there are changes.")
 @click.option(
     "--state-from", metavar="REF", help="Find the state by the settings of this commit, such as a base branch."
@@ -50,15 +51,18 @@ def plan(
     as_json: bool,
     layout: str,
     worktree: bool,
-    out: Path | None,
+    out: str | None,
     detailed_exitcode: bool,
     state_from: str | None,
 ) -> int:
-    """Show what apply would do, and change nothing."""
+    """Show what apply would do, and change nothing.
+
+    --out saves the plan, for `apply FILE`.
+    """
     from reconciler.loop.preview import preview
 
     if worktree and out:
-        raise click.UsageError("only a commit can be applied, so --out cannot go with --worktree")
+        raise click.UsageError("only a commit can be applied, so --out cannot go with --worktree; commit first")
     if not worktree:
         options.warn_of_uncommitted(workspace)
     proposal = checked_proposal(workspace, overrides, worktree)
@@ -69,15 +73,24 @@ def plan(
         address = next(workspace.state_addresses(workspace.repository.resolve(state_from)), nowhere)
     found = preview(workspace, proposal, address, refresh)
     deployment = proposal.desired.settings.name if _has_own_comment(workspace) else None
-    _print_plan(found.plan, "json" if as_json else layout, worktree, deployment)
+    if out != "-":
+        _print_plan(found.plan, "json" if as_json else layout, worktree, deployment)
     if out:
-        from reconciler.loop.saved_plans import save_plan
-        from reconciler.report.json import plan_document
-
-        save_plan(out, found.review, plan_document(found.plan))
+        _save(out, found.review, found.plan)
     if any(notice.severity == "error" and notice not in found.refusals for notice in found.plan.notices):
         return 1
     return CHANGES_PENDING if detailed_exitcode and found.plan.actions else 0
+
+
+def _save(out: str, review: "Review", made: "Plan") -> None:
+    from tempfile import NamedTemporaryFile
+
+    from reconciler.loop.saved_plans import save_plan
+    from reconciler.report.json import plan_document
+
+    with NamedTemporaryFile() as saved, click.open_file(out, "wb") as file:
+        save_plan(Path(saved.name), review, plan_document(made))
+        file.write(saved.read())
 
 
 def _has_own_comment(workspace: "Workspace") -> bool:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @click.command(epilog="\b\nExample, for a crontab:\n  * * * * * reconciler reconcile --repo /srv/fleet --ref main")
 @options.with_quiet_workspace
+@options.needless_yes
 @options.linger
 @options.lock_timeout
 @options.metrics_file

@@ -13,14 +13,7 @@ if TYPE_CHECKING:
 @click.command(epilog="\b\nExample:\n  reconciler report --out fleet.html")
 @options.with_workspace
 @options.refresh
-@click.option(
-    "--out",
-    "-o",
-    type=click.Path(dir_okay=False, allow_dash=True),
-    default="report.html",
-    show_default=True,
-    help="The file to write, or - for standard output.",
-)
+@options.out("report.html")
 def report(workspace: "Workspace", refresh: bool, out: str) -> None:
     """Write one self-contained HTML page about the deployment."""
     from reconciler.cli.output import say

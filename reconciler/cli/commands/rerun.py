@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 @click.argument("run")
 @options.with_workspace
 @options.needless_yes
-@options.wait
+@options.wait(default=False)
+@options.timeout("no limit")
 @options.lock_timeout
 def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lock_timeout: float | None) -> None:
     """Run RUN again, as it is in the applied commit. A sweep's name means all its members.
@@ -22,12 +23,14 @@ def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, l
     Given fleet/NAME, lets a fleet that has stopped launching try again. Given instance/NAME, accepts that a host has
     lost GPUs, or its container engine, for good.
     """
+    from reconciler.cli.output import warn_of_idle_timeout
     from reconciler.cli.progress import see_through
     from reconciler.core.admission import operations
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
     from reconciler.loop.one_pass import PassRequest
 
+    warn_of_idle_timeout(wait, timeout)
     with deployed(workspace) as here:
         name = run.removeprefix("run/")
         if (record := here.database.load([name]).runs.get(name)) and record.trial:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     "--sort", metavar="KEY", help="A metric, a key of the matrix, or time, cost, status or run. -KEY descends."
 )
 @options.as_json
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@options.as_csv
 def results(workspace: "Workspace", run: str, sort: str | None, as_json: bool, as_csv: bool) -> None:
     """Show the values, status, time, cost and metrics of each member of RUN."""
     from reconciler.cli.output import say, say_first, show_json

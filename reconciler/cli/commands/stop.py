@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import click
 
 from reconciler.cli import options
-from reconciler.cli.commands.destroy import DESTROY_TIMEOUT
 
 if TYPE_CHECKING:
     from reconciler.loop.workspace import Workspace
@@ -15,15 +14,15 @@ if TYPE_CHECKING:
 @options.run
 @options.with_quiet_workspace
 @options.needless_yes
-@click.option("--wait/--no-wait", default=True, help="Whether to go on until it has ended and its outputs are stored.")
-@options.timeout
+@options.wait(default=True)
+@options.timeout("15m")
 @options.lock_timeout
 def stop(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lock_timeout: float | None) -> None:
     """Stop RUN until it is edited or `rerun`, whatever else is committed.
 
-    RUN may be a sweep, one of its members, or a `try`.
+    RUN may be a sweep, one of its members, or a `try`. It waits until that has ended and its outputs are stored.
     """
-    from reconciler.cli.endings import stop_run
+    from reconciler.cli.endings import patience, stop_run
     from reconciler.cli.output import show
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
@@ -43,4 +42,4 @@ def stop(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lo
         ):
             raise click.ClickException(f"{run} has not been applied yet; `suspend: true` keeps it from starting")
         writer = Writer(workspace, here.address, "stop", lock_timeout)
-    stop_run(writer, applied, run, (timeout or DESTROY_TIMEOUT) if wait else None)
+    stop_run(writer, applied, run, patience(wait, timeout))

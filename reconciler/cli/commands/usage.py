@@ -22,10 +22,15 @@ if TYPE_CHECKING:
     help="Count from the start of this day by UTC, as in 2026-09-01.",
 )
 @click.option(
-    "--by", type=click.Choice(["owner", "fleet", "run"]), default="owner", show_default=True, help="What a row is for."
+    "--by",
+    "--group-by",
+    type=click.Choice(["owner", "fleet", "run"]),
+    default="owner",
+    show_default=True,
+    help="What a row is for.",
 )
 @options.as_json
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@options.as_csv
 def usage(workspace: "Workspace", since: datetime | None, by: "Grouping", as_json: bool, as_csv: bool) -> None:
     """Show who used what: GPU-hours, cost and waiting time, with idle time apart."""
     from reconciler.cli.output import say, show, show_json

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 @click.command(epilog="\b\nExample:\n  reconciler watch --interval 30s")
 @options.with_workspace
 @click.option("--interval", type=options.Duration(), default="30s", show_default=True, help="The pause between passes.")
+@options.needless_yes
 @options.metrics_file
 def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> None:
     """Reconcile in a loop, until a signal ends it."""

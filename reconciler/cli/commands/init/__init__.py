@@ -15,13 +15,13 @@ Examples:
 
 @click.command(epilog=INIT_EXAMPLES)
 @options.common_options
-@click.option("--name", help="The deployment's name.  [default: the folder's, with a random suffix]")
+@click.option("--name", metavar="NAME", help="The deployment's name.  [default: the folder's, with a random suffix]")
 @click.option("--ci", type=click.Choice(["github", "gitlab"]), help="Write a pipeline.")
 @click.option("--install-from", metavar="SOURCE", help="The git URL, wheel or folder that the pipeline installs.")
 @click.option("--hook", is_flag=True, help="Install a post-receive hook in a bare repository.")
 @click.option("--cron", is_flag=True, help="Print a crontab line.")
 @click.option("--systemd", is_flag=True, help="Write a user service and timer.")
-@click.option("--branch", help="The branch that gets applied.  [default: the current one]")
+@click.option("--branch", metavar="BRANCH", help="The branch that gets applied.  [default: the current one]")
 @click.option("--force", is_flag=True, help="Replace a pipeline, hook or unit that is already there.")
 def init(
     name: str | None,
