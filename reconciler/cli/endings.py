@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from reconciler.cli.output import (
     confirm,
+    say,
     show,
     show_event,
     warn_of_idle_timeout,
 )
 from reconciler.cli.progress import outwait_holder, warn_of
 from reconciler.core.admission import commits, operations
+from reconciler.core.fleets.static import listed_hosts
 from reconciler.core.model.plans import Plan
 from reconciler.core.model.records import Records
 from reconciler.core.views.pending import some_of
@@ -43,6 +45,9 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
     found = here.preview_operation(operation, everywhere=target is None) if never_applied or not yes else None
     is_empty = never_applied and found is not None and _finds_nothing(found)
     if found and is_empty and not any(action.kind == "clean-up" for action in found.actions):
+        for one in found.records.instances.values():
+            if one.problem and not one.surveyed:
+                say(f"{one.name} was not looked at for jobs that a lost state left: {one.problem}", "Warning")
         show(_NOTHING_TO_DESTROY)
         return
     if found and not yes:
@@ -55,17 +60,26 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
         refused = [call.target for call in latest.failed_calls if call.outcome == "refused"]
         return endings_left(latest.desired, latest.plan, time.time(), refused)
 
-    result = writer.look_after(replace(afterwards, operation=operation))
+    result = first = writer.look_after(replace(afterwards, operation=operation))
     if timeout is None:
         progress = judge(result)
     else:
         result, progress = writer.keep_at(result, afterwards, judge, timeout)
     warn_of(notice for notice in result.plan.notices if notice.code == "region-denied")
     warn_of(result.unsent)
+    _say_if_still_listed(first, target)
     if problems := (*progress.stuck, *result.errors):
         raise ReconcilerError("\n".join(problems))
     over = _NOTHING_TO_DESTROY if is_empty else "Destroyed."
     show(f"Still going: {some_of(progress.pending)}." if progress.pending else over)
+
+
+def _say_if_still_listed(result: PassResult, target: str | None) -> None:
+    listed = listed_hosts(result.desired)
+    for one in result.before.instances.values():
+        if one.in_service and target in (one.name, f"instance/{one.name}") and one.host in listed:
+            advice = "take it out of `hosts` if it is gone for good"
+            say(f"{one.name} is still listed in fleet {one.fleet}, and is used again once it answers; {advice}.")
 
 
 def stop_run(writer: Writer, applied: Desired, run: str, timeout: float | None) -> None:
@@ -93,4 +107,6 @@ def stop_run(writer: Writer, applied: Desired, run: str, timeout: float | None) 
 
 def _finds_nothing(plan: Plan) -> bool:
     """With no state there may still be machines and jobs, left by one that was lost."""
-    return plan.records.deployment.origin == "new" and not any(one.severity == "error" for one in plan.notices)
+    deployment = plan.records.deployment
+    has_errors = any(one.severity == "error" for one in plan.notices)
+    return deployment.origin != "recovered" and not deployment.unread and not has_errors

@@ -123,12 +123,12 @@ def with_workspace(command: Command) -> Command:
     return with_quiet_workspace(after_warning)
 
 
-def warn_of_uncommitted(workspace: "Workspace") -> None:
+def warn_of_uncommitted(workspace: "Workspace", advice: str = "`plan --worktree` previews them") -> None:
     from reconciler.cli.output import say
     from reconciler.git.urls import is_url
 
     if not is_url(workspace.repo) and (edited := workspace.uncommitted()):
-        say(f"{edited} has uncommitted edits, which are not read; `plan --worktree` previews them", "Warning")
+        say(f"{edited} has uncommitted edits, which are not read; {advice}", "Warning")
 
 
 def with_overrides(command: Command) -> Command:

@@ -1,6 +1,8 @@
 """Results go to standard output, and everything else to standard error."""
 
+import errno
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -53,7 +55,19 @@ def show_event(event: "Event") -> None:
 def say(message: str, label: str = "") -> None:
     for line in redact_urls(message).splitlines():
         needs_label = label and ": error: " not in line  # a located problem has its own
-        click.echo(printable(f"{label}: {line}" if needs_label else line), err=True)
+        click.echo(_folded(printable(f"{label}: {line}")) if needs_label else printable(line), err=True)
+
+
+def _folded(line: str) -> str:
+    """Between words, on a terminal. A command stays whole, so that it can be copied."""
+    if not sys.stderr.isatty():
+        return line
+    import textwrap
+
+    whole = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
+    width = console_of(stderr=True).width
+    folded = textwrap.fill(whole, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return folded.replace("\0", " ")
 
 
 def say_first(messages: Sequence[str], label: str, most: int = 10) -> None:
@@ -84,7 +98,8 @@ def say_why_it_lingers(duration: float, due: "Due") -> None:
 def fail_with(error: ReconcilerError | OSError) -> int:
     """Says what went wrong, and returns the exit code for it."""
     if isinstance(error, OSError) and error.strerror:
-        say(f"{error.filename or 'a file'}: {error.strerror}", "Error")
+        advice = "free some room" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check the path and its rights"
+        say(f"{error.filename or 'a file'}: {error.strerror}; {advice}", "Error")
     else:
         say(str(error), "Error")
     for note in getattr(error, "__notes__", ()):
@@ -98,7 +113,8 @@ def report_problems(problems: Sequence["Problem"], uncommitted: bool = False) ->
         say(str(problem))
     if errors := sum(problem.severity == "error" for problem in problems):
         source = "the working tree" if uncommitted else "the commit"
-        say(f"{source} has {counted(errors, 'error')}, so nothing of it is applied", "Error")
+        advice = "`reconciler validate` checks an edit" + ("" if uncommitted else " before you commit it")
+        say(f"{source} has {counted(errors, 'error')}, so nothing of it is applied; {advice}", "Error")
         raise click.exceptions.Exit(1)
 
 
@@ -106,6 +122,7 @@ def confirm(question: str) -> None:
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:
+        click.echo(err=True)  # no answer ended the question's line
         agreed = False
     if not agreed:
         advice = "" if sys.stdin.isatty() else "; pass --yes to go ahead unasked"

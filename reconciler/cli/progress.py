@@ -88,7 +88,12 @@ def see_through(
     _sum_up(seen.status, first, acted=bool(first.events) or result is not first)
     warn_of(result.unsent)
     if progress.failed or (progress.stuck and not result.errors):
-        raise RunFailed("\n".join(what_went_wrong(result, progress)))
+        error = RunFailed("\n".join(what_went_wrong(result, progress)))
+        if progress.failed:
+            error.add_note("`reconciler logs RUN` prints a run's output.")
+        if progress.stuck:
+            error.add_note("`reconciler explain RUN` says what a run waits for.")
+        raise error
     if result.errors:
         raise ReconcilerError("\n".join(what_went_wrong(result, progress)))
 

@@ -28,7 +28,7 @@ def render(template: str, **values: object) -> str:
 def one_line(what: str, value: str) -> str:
     """Crontabs and unit files have no way to quote a line break."""
     if not value.isprintable():
-        raise ReconcilerError(f"{what} holds a line break or a control character, so it cannot be written to a file")
+        raise ReconcilerError(f"{what} holds a line break or a control character; take that out")
     return value
 
 

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import reconciler
-from reconciler.cli import cli, commands
+from reconciler.cli import cli, commands, output
 from tests.testbed.catalog import CATALOG_DIR
 from tests.testbed.project import ROOT, Project, task
 
@@ -60,7 +60,8 @@ def test_init_never_replaces_a_document_nor_advises_a_flag_that_would_not_help(p
 def test_odd_arguments_give_a_message(project):
     project.commit(CLOUD)
     project.write_text("deep.json", "[" * 200_000)
-    assert "--limit" in project.run("history", "--limit", "9" * 30, code=1).stderr
+    assert "--limit" in project.run("history", "--limit", "-1", code=1).stderr
+    assert project.json("history", "--limit", "9" * 30)["commits"] == []
     assert "not a plan" in project.run("apply", "deep.json", code=1).stderr
     project.run("history", env={"RECONCILER_HOME": "~no-such-user/home"})
 
@@ -186,6 +187,19 @@ def test_a_terminal_gets_colour_unless_told_not_to_and_lines_that_fit(project, v
     assert ("\x1b[" in shown) == coloured
     assert "launch" in shown
     assert max(map(len, re.sub(r"\x1b\[[\d;]*m", "", shown).splitlines())) <= 80
+
+
+def test_a_terminal_gets_an_error_folded_between_words_with_its_command_whole(monkeypatch, capsys):
+    message = "the-first-of-many-long-names has not started; `reconciler explain the-first-of-many-long-names` says why"
+    output.say(message, "Error")
+    assert capsys.readouterr().err == f"Error: {message}\n"
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    output.say(message, "Error")
+    assert capsys.readouterr().err.splitlines() == [
+        "Error: the-first-of-many-long-names has not started;",
+        "  `reconciler explain the-first-of-many-long-names` says why",
+    ]
 
 
 def test_help_imports_nothing_heavy():

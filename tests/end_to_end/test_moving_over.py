@@ -90,6 +90,22 @@ def test_there_is_nothing_to_destroy_before_the_first_apply(project):
     assert not list(project.home.glob("*/state.db"))
 
 
+def test_destroy_before_the_first_apply_names_a_host_that_it_could_not_look_at(project):
+    silent = {"user": "nobody", "hosts": [{"hostname": "127.0.0.1", "port": 9}]}
+    project.commit(SETTINGS, {"type": "fleet", "name": "rack", "ssh_config": silent})
+    done = project.run("destroy", "--yes")
+    assert done.stdout.startswith("There is nothing to destroy") and "rack-0 was not looked at" in done.stderr
+    project.apply(code=None)
+    said = project.run("destroy", "--yes", "instance/rack-0", code=None).stderr
+    assert "rack-0 is still listed in fleet rack" in said
+
+
+def test_a_failed_wait_says_where_to_look(project):
+    project.commit(SETTINGS, LOCAL_FLEET, task("train", "false"), task("big", "true", resources={"gpu": "H100:8"}))
+    said = project.settle(code=5).stderr
+    assert "`reconciler logs RUN`" in said and "`reconciler explain RUN`" in said
+
+
 def test_a_mistyped_name_gets_a_suggestion_and_status_names_a_missing_secret(project):
     project.commit(SETTINGS, LOCAL_FLEET, task("train", "true", env=["NEVER_SET"]))
     project.apply(code=1)

@@ -54,7 +54,7 @@ def apply(
     from reconciler.loop.saved_plans import read_plan
 
     if timeout is not None and not wait:
-        raise click.UsageError("--timeout goes with --wait")
+        raise click.UsageError("--timeout goes with --wait; add that, or leave it out")
     follow |= follow_branch
     if follow and (linger is None or not yes or file):
         raise click.UsageError("--follow-branch goes with --linger and --yes, and not with a saved plan")

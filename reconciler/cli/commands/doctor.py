@@ -33,7 +33,7 @@ def doctor(
     from reconciler.report.terminal.doctor import findings_text, summary_text
 
     if not worktree:
-        options.warn_of_uncommitted(workspace)
+        options.warn_of_uncommitted(workspace, "`doctor --worktree` checks them")
     loaded = workspace.read_working_tree() if worktree else workspace.read(workspace.repository.resolve(workspace.ref))
     findings: list[Finding] = []
     signal = 0

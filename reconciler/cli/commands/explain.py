@@ -24,7 +24,7 @@ def explain(workspace: "Workspace", run: str, refresh: bool, as_json: bool) -> N
 
     with deployed(workspace) as here:
         if (record := here.database.load([run]).runs.get(run)) and record.trial:
-            raise click.ClickException(f"{run} is a try, and it is its own command that says why it waits")
+            raise click.ClickException(f"{run} is a try; `reconciler status` says why it waits")
         explanation = here.explain(run, refresh)
     if as_json:
         show_json(explanation_document(explanation))

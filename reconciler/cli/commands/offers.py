@@ -52,6 +52,8 @@ def offers(
     )
     for warning in found.warnings:
         say(warning, "Warning")
+    if not (found.offers or found.unread):
+        say("Widen the search; `reconciler offers --group-by gpu` lists the GPUs, and `--group-by region` the regions.")
     if limit is None:
         limit = 0 if as_json or group_by else OFFERS_SHOWN
     most, launchable = limit or None, [cloud.name for cloud in LAUNCHABLE.values()]

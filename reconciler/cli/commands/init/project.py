@@ -60,7 +60,7 @@ class Project:
             Git(folder.absolute()).run("make a repository", "init", "--quiet", "--initial-branch=main")
             say(f"Made a git repository in {folder.absolute()}")
         if (top := self._workspace.repository.worktree) is None:
-            raise ReconcilerError("these files are written into a checkout, and this repository is bare")
+            raise ReconcilerError("these files are written into a checkout, and this one is bare; run this in a clone")
         return top
 
     @property
@@ -76,7 +76,7 @@ class Project:
         """Beside documents that are already there, only the settings and the schema are added."""
         folder = self._top / self.path
         if self._has_documents() and self._workspace.read_working_tree().settings:
-            raise ReconcilerError(f"{folder} has its settings already")
+            raise ReconcilerError(f"{folder} has its settings already; `reconciler plan` shows what they would do")
         name = checked_name(name) if name else deployment_name(self._top.name, secrets.token_hex(2))
         state = self.state or state
         on_disk = self._workspace.repository.yaml_on_disk()
