@@ -62,10 +62,11 @@ def _folded(line: str) -> str:
     """Between words, on a terminal. A command stays whole, so that it can be copied."""
     if not sys.stderr.isatty():
         return line
+    import shutil
     import textwrap
 
     whole = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
-    width = console_of(stderr=True).width
+    width = shutil.get_terminal_size().columns
     folded = textwrap.fill(whole, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
     return folded.replace("\0", " ")
 

@@ -33,9 +33,7 @@ def stop(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lo
             show(f"{run} has ended already: it {record.standing}.")
             return
         if here.database.applied_commit() is None and record is None:
-            raise click.ClickException(
-                f"nothing has been applied yet, so there is no {run} to stop"
-            )
+            raise click.ClickException(f"nothing has been applied yet, so there is no {run} to stop")
         applied = here.applied
         if (
             record is None

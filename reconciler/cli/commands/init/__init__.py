@@ -35,7 +35,10 @@ def init(
 ) -> None:
     """Write settings and an example, or a pipeline, hook or timer."""
     from reconciler.cli.commands.init.project import Project
+    from reconciler.cli.output import say
 
+    if install_from and not ci:
+        say("--install-from does nothing without --ci", "Warning")
     project = Project(**options.common_values(), branch=branch, force=force)
     if ci:
         project.add_pipeline(ci, install_from, name)

@@ -3,8 +3,8 @@
 import json
 import os
 import secrets
-import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,16 +20,14 @@ from reconciler.git.urls import is_url
 from reconciler.loop.home import home_folder
 from reconciler.loop.workspace import Workspace
 from reconciler.report.wording import counted
-from reconciler.scaffold import triggers
+from reconciler.scaffold import timer_environment, triggers
 from reconciler.scaffold.dstack import find_dstack_files
 from reconciler.scaffold.files import GeneratedFile
 from reconciler.scaffold.pipelines import pipeline_files
 from reconciler.scaffold.starter import checked_name, deployment_name, starter_files
 from reconciler.spec.desired import Desired
+from reconciler.spec.loaded import Loaded
 from reconciler.spec.schema import json_schema
-
-_NEEDED_PROGRAMS = ("git", "sh", "ssh", "python3", "docker", "podman", "sbatch", "nvidia-smi")
-_CARRIED_VARIABLES = ("GPUHUNT_CATALOG_DIR", "GPUHUNT_CATALOG_URL", "AWS_PROFILE", "KUBECONFIG")
 
 
 def schema_text() -> str:
@@ -91,6 +89,7 @@ class Project:
             )
             say("To rent machines, turn on `backends` in the settings")
         create = "" if state in (None, "local") else " --create-state"
+        say("Check it with `reconciler doctor --worktree`")
         say(f"Next: `git add {self.path}`, `git commit`, then `reconciler apply{create} --wait`")
 
     def add_pipeline(self, system: str, install_from: str | None, name: str | None) -> None:
@@ -109,6 +108,9 @@ class Project:
             read=lambda path: (self._top / path).read_text(errors="replace") if (self._top / path).is_file() else "",
         )
         self._install(files, self._top)
+        if desired.settings.secrets:
+            say("the runner has no `sops`; add a step that installs it, before the one that applies", "Warning")
+        say("Next: do what the comments at the top of those files say, then commit them")
 
     def _on_disk(self) -> Desired:
         loaded = self._workspace.read_working_tree()
@@ -133,24 +135,26 @@ class Project:
         return self.repo if is_url(self.repo) else str(repository.worktree or repository.git_dir)
 
     def _environment(self) -> dict[str, str]:
-        """What a timer lacks. The PATH is kept short, as a crontab line has to be."""
-        folders = (os.path.dirname(found) for name in _NEEDED_PROGRAMS if (found := shutil.which(name)))
-        carried = {name: os.environ[name] for name in _CARRIED_VARIABLES if name in os.environ}
         ours = {"RECONCILER_HOME": str(home_folder())} | ({"RECONCILER_STATE": self.state} if self.state else {})
-        return {"PATH": ":".join(dict.fromkeys([*folders, "/usr/bin", "/bin"])), **ours, **carried}
+        return timer_environment.carried(os.environ) | ours
+
+    def _loaded(self) -> Loaded:
+        workspace = self._workspace
+        if workspace.repository.worktree:
+            return workspace.read_working_tree()
+        return workspace.read(workspace.repository.resolve(self._branch))
 
     def cron_line(self) -> str:
         folder, environment = self._workspace.folder, self._environment()
-        return triggers.cron_line(
+        line = triggers.cron_line(
             _command(), repo=self._location(), ref=self._branch, folder=folder, environment=environment
         )
+        with suppress(ReconcilerError):  # the branch may have yet to be pushed
+            _warn_of_secrets(self._loaded(), "export them in a FILE, and begin the command with `. FILE;`")
+        return line
 
     def add_units(self) -> None:
-        workspace = self._workspace
-        if workspace.repository.worktree:
-            loaded = workspace.read_working_tree()
-        else:
-            loaded = workspace.read(workspace.repository.resolve(self._branch))
+        workspace, loaded = self._workspace, self._loaded()
         if loaded.settings is None:
             raise ReconcilerError(f"there are no valid settings in {self.path}; run `reconciler init` first")
         files = triggers.systemd_files(
@@ -162,12 +166,20 @@ class Project:
             environment=self._environment(),
         )
         self._install(files, Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user"))
+        _warn_of_secrets(loaded, "put them in a FILE, and add `EnvironmentFile=FILE` to the service")
         say(f"Next: `systemctl --user enable --now {files[-1].path}`")
+        say("Then `loginctl enable-linger`, or the passes stop when you log out")
 
     def _install(self, files: list[GeneratedFile], folder: Path) -> None:
         if not self.force:
             _refuse_to_replace(files, folder, "move it, or pass --force")
         _write(files, folder)
+
+
+def _warn_of_secrets(loaded: Loaded, advice: str) -> None:
+    needed = all_secrets(loaded.desired) if loaded.desired else set()
+    if names := timer_environment.left_out(os.environ, needed, bool(loaded.settings and loaded.settings.secrets)):
+        say(f"secrets are not written, so the timer lacks {', '.join(names)}; {advice}", "Warning")
 
 
 def _command() -> list[str]:
