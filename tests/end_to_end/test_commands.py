@@ -225,17 +225,6 @@ def test_the_shell_completes_commands(project):
     assert project.run(env=typing).stdout == "plain,explain\n"
 
 
-def test_the_manual_names_every_command_and_option():
-    manual = (ROOT / "docs/reference/commands.md").read_text()
-    options = [
-        option for command in cli.commands.values() for option in command.params if not getattr(option, "hidden", True)
-    ]
-    assert [name for name in cli.commands if f"`{name}" not in manual] == []
-    assert {
-        option.opts[0] for option in options if not any(name in manual for name in option.opts + option.secondary_opts)
-    } == set()
-
-
 def test_the_public_names_can_be_imported():
     assert [getattr(reconciler, name).__name__ for name in reconciler.__all__] == [
         "BackendContext",

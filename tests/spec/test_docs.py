@@ -30,7 +30,8 @@ def test_the_reference_has_every_field_and_no_other():
 
 def test_the_examples_are_valid():
     documents, sweep, profiles = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
-    loaded = load_files({"settings.yml": documents, "sweep.yml": sweep, "profiles.yml": profiles})
+    files = {"settings.yml": documents, "sweep.yml": sweep, "profiles.yml": profiles}
+    loaded = load_files(files, ["desired/train.py"])
     assert loaded.problems == ()
     assert loaded.desired.runs["fit"].spot_policy == "auto"
     assert len(loaded.desired.sweeps["tune"].members) == 3

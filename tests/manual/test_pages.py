@@ -1,0 +1,69 @@
+"""Links and paths lead somewhere, and the reference leaves nothing out."""
+
+import re
+
+from reconciler.core.model.reasons import WAIT_CODES
+from reconciler.core.model.timing import DRAIN_LIMIT
+from reconciler.hosts.gateway import haproxy
+from tests.manual.pages import DOCS, PAGES, ROOT, code_spans, each_page, prose
+from tests.manual.picture import report
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\(([^)\s]+)\)", prose(page))
+    for path, _, anchor in (link.partition("#") for link in found if "://" not in link):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@each_page()
+def test_every_relative_link_leads_somewhere(page):
+    broken = [(to, anchor) for to, anchor in links(page) if not to.exists() or (anchor and anchor not in anchors(to))]
+    assert broken == []
+
+
+def test_every_page_is_in_the_index_or_in_that_for_contributors():
+    listed = {to for index in (DOCS / "README.md", DOCS / "contributing/README.md") for to, _ in links(index)}
+    assert set(PAGES) - listed == {ROOT / "README.md", DOCS / "README.md"}
+
+
+def test_every_path_of_the_repository_that_the_manual_names_exists():
+    path = re.compile(r"(reconciler|tests|property_tests|scripts|requirements|\.ci)/[\w./-]+")
+    named = {span for page in PAGES for span in code_spans(page) if path.fullmatch(span)}
+    assert named and [one for one in named if not (ROOT / one).exists()] == []
+
+
+def test_every_page_that_the_source_names_exists():
+    files = (file for kind in ("py", "sh", "j2") for file in (ROOT / "reconciler").rglob(f"*.{kind}"))
+    named = {page for file in files for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_reference_has_every_code_of_a_wait_and_no_other():
+    table = (DOCS / "reference/json.md").read_text().partition("| It waits because |")[2]
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
+    assert set(re.findall(r"`(.*?)`", first_cells)) == set(WAIT_CODES)
+
+
+def test_the_gateways_page_has_the_real_limits():
+    page = " ".join((DOCS / "reference/gateways.md").read_text().split())
+    for limit in (
+        f"{haproxy.MODEL_BODY_BYTES >> 20} MiB; then 413",
+        f"over {haproxy.BUFFER_BYTES >> 10} KiB may come to {haproxy.MODEL_BODIES_BYTES >> 20} MiB",
+        f"{haproxy.HEADER_BYTES >> 10} KiB, within {haproxy.HEADERS_TIMEOUT} seconds",
+        f"held for {haproxy.HOLD} seconds",
+        f"{haproxy.MAX_CONNECTIONS:,}",
+        f"or {DRAIN_LIMIT // 60} minutes",
+    ):
+        assert limit in page
+
+
+def test_the_report_in_the_readmes_picture_can_be_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECONCILER_HOME", str(tmp_path / "home"))
+    page = report(tmp_path, days=0)
+    assert "32 of 32" in page and "mostly idle" in page
