@@ -63,5 +63,6 @@ def test_the_reference_has_each_option_in_the_commands_section_or_among_the_comm
 
 
 def test_the_reference_has_no_option_that_no_command_has():
-    real = {flag for command in COMMANDS.values() for option in spellings(command) for flag in option}
+    options = (option for command in COMMANDS.values() for option in command.params)
+    real = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
     assert flags_in((DOCS / "reference/commands.md").read_text()) - real == {"--help"}
