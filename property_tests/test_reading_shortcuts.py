@@ -11,7 +11,7 @@ import yaml
 
 from reconciler.backends.registry import BUILT_IN
 from reconciler.core.derived.fingerprints import digests_of, field_digests, fingerprint
-from reconciler.core.model.copying import changed
+from reconciler.core.model.frozen import changed
 from reconciler.spec import loading, resources
 from reconciler.spec.checks.files import Tree
 from reconciler.spec.fields.base import Model

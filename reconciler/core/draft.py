@@ -6,7 +6,7 @@ from itertools import count
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from reconciler.core.model.copying import changed
+from reconciler.core.model.frozen import changed
 from reconciler.core.model.lifecycles import ATTACHMENT, INSTANCE, JOB, RUN, VOLUME, IllegalTransition, Lifecycle
 from reconciler.core.model.locations import Region
 from reconciler.core.model.plans import Action, Notice, Preempted, Waiting, World
@@ -57,7 +57,7 @@ class Draft:
         return Records(self.deployment, *tables)
 
     def next_serial(self) -> int:
-        self.edit_deployment(serial=self.deployment.serial + 1)
+        self.deployment = changed(self.deployment, serial=self.deployment.serial + 1)
         return self.deployment.serial
 
     def new_token(self) -> str:

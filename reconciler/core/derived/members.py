@@ -1,9 +1,9 @@
 """A run's nodes or replicas, with its groups spelled out."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.core.derived.memo import once_per_commit
+from reconciler.core.model.frozen import frozen
 from reconciler.core.selection.requirements import Requirement, requirement_of
 from reconciler.spec.desired import Desired
 from reconciler.spec.fields.attachments import VolumeMount
@@ -16,7 +16,7 @@ from reconciler.spec.runs import DevEnvironment, ReplicaGroup, Run, Service, Tas
 _GROUP_OVERRIDES = ("image", "python", "nvcc", "docker", "privileged", "spot_policy", "reservation")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Group:
     """`size` alike members. `run` is the run as if this group were all of it."""
 

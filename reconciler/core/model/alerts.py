@@ -1,9 +1,10 @@
 """What has been said of each trouble, and what has yet to reach a receiver."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.spec.receivers import Topic
 
 
@@ -20,7 +21,7 @@ class Symptom(NamedTuple):
     patience: float = 0  # how long it may last before it is worth saying
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trouble:
     """It holds no words, which may differ from pass to pass while nothing has changed."""
 
@@ -35,7 +36,7 @@ class Trouble:
     errors: int = 0  # a task's attempts that ended in one, and were tried again
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Alert:
     """One line of a message."""
 
@@ -48,7 +49,7 @@ class Alert:
     job: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Alerts:
     troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by a symptom's key
     unsent: tuple[Alert, ...] = ()  # oldest first

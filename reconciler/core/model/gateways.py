@@ -1,9 +1,10 @@
 """What a gateway's proxy is asked to do, and what it reports. A gateway is the document; its proxy is the HAProxy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.machines import SshAddress
 
 # The first label of the name under a gateway's domain that is for no one service.
@@ -38,7 +39,7 @@ class RequestLimit(NamedTuple):
     header: str | None = None  # what tells clients apart; None: their address
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Route:
     """One service."""
 
@@ -72,7 +73,7 @@ class Acme(NamedTuple):
     ca_file: str | None = None  # on the gateway's machine: what the directory's own certificate is checked with
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProxyConfig:
     """It holds the names of secrets, and no value."""
 
@@ -111,7 +112,7 @@ class Rejection(NamedTuple):
     cause: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Proxy:
     """A gateway on one machine, as last seen. It is stored before the first call that may put it there."""
 
@@ -130,7 +131,7 @@ class Proxy:
     refused: Rejection | None = None  # of the last configuration sent
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProxyReport:
     proxy: Proxy
     secrets: Mapping[str, str] = field(default_factory=dict)  # the SHA-256, in hex, of each value that it has

@@ -1,9 +1,10 @@
 """What the planner takes and what it returns."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.gateways import Grant, ProxyConfig, Traffic
 from reconciler.core.model.locations import Region
 from reconciler.core.model.machines import Offer
@@ -25,7 +26,7 @@ from reconciler.core.model.standby import LinedUp
 from reconciler.spec.desired import Sweep
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Spending:
     """Dollars so far in this calendar month, by UTC."""
 
@@ -33,7 +34,7 @@ class Spending:
     by_owner: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class World:
     """The records, brought up to date, and what was seen that no record keeps."""
 
@@ -118,7 +119,7 @@ _VolumeRequest = VolumeRequest | AttachRequest
 Request = LaunchRequest | MachineRef | _JobRequest | _GatewayRequest | _VolumeRequest | float | str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Action:
     kind: Kind
     target: str  # fleet/pool, instance/pool-0, run/fit, volume/data, gateway/front, backend/NAME or settings/NAME
@@ -195,7 +196,7 @@ class Cost(NamedTuple):
     after: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     commit: str
     actions: tuple[Action, ...] = ()

@@ -1,8 +1,8 @@
 """The queue and the owners' limits, as people are shown them."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.plans import Held
 
 # `held`: it has had machines held, or work pre-empted, for long enough to go before the rest of its priority.
@@ -34,7 +34,7 @@ class OwnerLimits(NamedTuple):
     most_spent: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turn:
     """Where a run stands among those that want the same fleets."""
 

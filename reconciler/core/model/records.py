@@ -4,10 +4,11 @@ These are stored as JSON by field name: a new field needs a default, and every c
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from reconciler.core.model.alerts import Alerts
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.gateways import Grant, Proxy, RoutedPort, Scaled
 from reconciler.core.model.health import Unhealthy
 from reconciler.core.model.lifecycles import AttachmentState, InstanceState, JobState, RunState, VolumeState
@@ -20,7 +21,7 @@ from reconciler.core.model.standby import Standby
 from reconciler.core.model.usage import Rate
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Instance:
     id: str  # for a cloud machine, its launch token
     fleet: str
@@ -180,7 +181,7 @@ StopCause = Literal[
 _BEFORE_COMMANDS = ("never-started", "pull-failed", "setup-failed", "volume-failed")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     """One attempt of one rank or replica; on an engine, of the whole run."""
 
@@ -246,7 +247,7 @@ class Job:
         return "stopping" if self.stop_reason and self.phase != "assigned" else self.phase
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trial:
     """What other passes have to know of a `try`."""
 
@@ -259,7 +260,7 @@ class Trial:
 RunPhase = Literal["waiting", "active", "done", "failed", "terminated", "unknown"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunRecord:
     name: str
     kind: Literal["task", "service", "dev-environment"]
@@ -326,7 +327,7 @@ class RunRecord:
         return "has failed" if self.phase == "failed" else f"is {self.phase}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class VolumeRecord:
     backend: str
     request: VolumeRequest
@@ -372,7 +373,7 @@ class VolumeRecord:
         return self.attachment or "detached"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FleetRecord:
     name: str
     fields: Mapping[str, str] = field(default_factory=dict)  # a digest of each, to name what an edit changed
@@ -389,7 +390,7 @@ class FleetRecord:
     renamed_from: str | None = None  # whose accounts it took over
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refusal:
     """Launches not worth trying for a while. None matches anything."""
 
@@ -415,7 +416,7 @@ class SetBack(NamedTuple):
     became: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Deployment:
     name: str = ""
     epoch: str = ""  # random, and part of every token
@@ -453,7 +454,7 @@ class Deployment:
         return target in self.destroyed or ("*" in self.destroyed and not target.startswith("volume/"))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Records:
     """What a pass needs. Finished history stays in the database."""
 
@@ -467,7 +468,7 @@ class Records:
     input_sets: Mapping[str, InputSet] = field(default_factory=dict)  # by digest
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Event:
     """One line of history."""
 
@@ -480,7 +481,7 @@ class Event:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommitInfo:
     id: str
     author: str

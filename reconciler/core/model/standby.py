@@ -1,12 +1,12 @@
 """Jobs that wait on a host for their place."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.requests import JobLabel, Limits
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Standby:
     """A task's next job, lined up on a host. Its run goes on waiting until the host is seen to have started it.
 

@@ -1,10 +1,11 @@
 """What was used, and what it cost. Days are UTC's, counted from 1970; money is in dollars."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import inf
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.timing import HOUR
 
 Grouping = Literal["owner", "fleet", "run"]
@@ -48,7 +49,7 @@ class Idle(NamedTuple):
     cost: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entries:
     uses: list[Use] = field(default_factory=list)
     idle: list[Idle] = field(default_factory=list)
@@ -85,7 +86,7 @@ class Amount(NamedTuple):
     waiting_hours: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     by: Grouping
     since: float | None

@@ -1,9 +1,10 @@
 """What `status`, `explain`, `history`, `report` and `attach` show."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from reconciler.core.model.alerts import Troubles
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.health import Unhealthy
 from reconciler.core.model.machines import Offer
 from reconciler.core.model.outputs import Output
@@ -16,7 +17,7 @@ from reconciler.core.model.standby import LinedUp
 from reconciler.core.model.usage import Day
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InstanceView:
     name: str
     fleet: str
@@ -36,7 +37,7 @@ class InstanceView:
     cordon: str | None = None  # why it takes no new job
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobView:
     id: str
     run: str
@@ -55,14 +56,14 @@ class JobView:
     gpu_use: float | None = None  # percent, over its GPUs and the last five minutes; None: not known
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Endpoint:
     url: str
     replica: int
     ready: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunView:
     name: str
     kind: str
@@ -85,7 +86,7 @@ class RunView:
     served: "Served | None" = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Served:
     """A service as its gateway's clients see it."""
 
@@ -97,7 +98,7 @@ class Served:
     rps: float | None = None  # over the last minute; None: not known
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GatewayView:
     name: str
     status: str  # submitted, provisioning, running, unreachable or failed
@@ -107,7 +108,7 @@ class GatewayView:
     domain: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Editor:
     """How a dev environment's editor reaches it."""
 
@@ -118,7 +119,7 @@ class Editor:
     container: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Attachment:
     run: str
     where: str
@@ -126,7 +127,7 @@ class Attachment:
     editor: Editor | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class VolumeView:
     name: str
     status: str  # submitted, active, failed, deleting or unknown
@@ -139,7 +140,7 @@ class VolumeView:
     note: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rental:
     """A stretch of time during which a machine was paid for."""
 
@@ -150,7 +151,7 @@ class Rental:
     end: float | None  # None: it still is
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Status:
     deployment: str
     now: float
@@ -177,13 +178,13 @@ class Status:
     spent_this_month: float | None = None  # known only if there is such a budget
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommitHistory:
     commit: CommitInfo
     events: tuple[Event, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Overview:
     """Everything on the HTML page."""
 
@@ -195,14 +196,14 @@ class Overview:
     days: tuple[Day, ...] = ()  # of the accounts, oldest first
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NearMiss:
     offer: Offer
     failed: tuple[str, ...]  # the filters that removed it
     hint: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FleetVerdict:
     fleet: str
     code: str  # `chosen`, `outranked`, or the code that the run would wait with
@@ -214,7 +215,7 @@ class FleetVerdict:
     nearest_miss: NearMiss | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Explanation:
     run: str
     summary: str
