@@ -20,7 +20,7 @@ def test_the_index_finds_what_the_predicate_does_cheapest_first(index, wanted):
 @given(catalogs, requirements)
 def test_each_filter_of_the_index_removes_the_offers_that_fail_it(index, wanted):
     filters = dict(index.filters(wanted))
-    for position, offer in enumerate(index.offers):
+    for position, offer in enumerate(reversed(index.offers)):
         assert {name for name, mask in filters.items() if not mask >> position & 1} == set(
             failures(offer, wanted, BACKENDS)
         )

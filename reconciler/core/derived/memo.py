@@ -12,6 +12,8 @@ P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 
+_NOT_YET: Any = object()
+
 
 def once_per_commit(work: Callable[Concatenate[Desired, P], T]) -> Callable[Concatenate[Desired, P], T]:
     """For pure functions of a commit and hashable arguments."""
@@ -28,9 +30,9 @@ def _remembered(
 ) -> Callable[Concatenate[S, P], T]:
     @wraps(work)
     def remembered(subject: S, /, *arguments: P.args, **named: P.kwargs) -> T:
-        key, results = (work, *arguments, *named.items()), results_of(subject)
-        if key not in results:
-            results[key] = work(subject, *arguments, **named)
-        return results[key]
+        key, results = (work, arguments, *named.items()), results_of(subject)
+        if (result := results.get(key, _NOT_YET)) is _NOT_YET:
+            result = results[key] = work(subject, *arguments, **named)
+        return result
 
     return remembered

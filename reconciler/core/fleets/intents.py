@@ -68,7 +68,7 @@ def _could_have_asked(draft: PlanDraft, instance: Instance, request: LaunchReque
     offer = instance.offer
     return (
         is_covered(draft.desired, instance.region)
-        and request.offer == offer._replace(hardware=offer.hardware._replace(disk=None))
+        and request.offer == offer.with_disk(None)
         and request.reservation == instance.reservation
         and (request.marks.deployment, request.marks.token) == (draft.desired.settings.name, instance.id)
     )

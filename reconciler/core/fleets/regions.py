@@ -7,7 +7,7 @@ from reconciler.core.derived.backends import clouds_of, facts_of
 from reconciler.core.derived.fingerprints import digest
 from reconciler.core.draft import Draft, PlanDraft
 from reconciler.core.fleets.nat import awaiting_nat
-from reconciler.core.model.locations import Region
+from reconciler.core.model.locations import Region, regions_of
 from reconciler.core.model.plans import Action
 from reconciler.core.model.records import Instance
 
@@ -20,7 +20,7 @@ def clean_up_actions(draft: PlanDraft) -> Iterator[Action]:
             yield replace(call, precaution=draft.deployment.origin != "recovered" and is_untouched(draft, region))
         return
     # A placement group is empty, and so would be removed, between a launch's two calls.
-    launching = {one.region for one in instances if one.phase == "pending"} | awaiting_nat(draft)
+    launching = regions_of(one.offer for one in instances if one.phase == "pending") | awaiting_nat(draft)
     # So would the rule for a machine's open ports, until a listing shows the machine.
     launching |= {one.region for one in instances if one.phase == "provisioning" and _opens_unseen(one)}
     for region in draft.deployment.footprint:

@@ -1,5 +1,6 @@
 """Where machines and disks are."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from reconciler.core.model.machines import Offer
@@ -36,6 +37,10 @@ class Location(NamedTuple):
 
 def region_of(located: Location | Offer) -> Region:
     return Region(located.backend, located.region)
+
+
+def regions_of(offers: Iterable[Offer]) -> set[Region]:
+    return {Region(*spelling) for spelling in {(offer.backend, offer.region) for offer in offers}}
 
 
 # Where a machine has to be. None is anywhere.

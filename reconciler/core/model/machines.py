@@ -21,6 +21,9 @@ class Hardware(NamedTuple):
     gpu_vendor: str | None = None
     disk: float | None = None  # None: chosen at launch, or not reported
 
+    def with_disk(self, disk: float | None) -> "Hardware":
+        return Hardware._make((*self[:-1], disk))
+
 
 class Offer(NamedTuple):
     """A kind of machine in one region. Hosts that a team already has are offers at price 0."""
@@ -35,6 +38,9 @@ class Offer(NamedTuple):
     needs_reservation: bool = False
     # Of a machine that is a container, once it is planned: what it is made from. Empty is the one for runs with none.
     image: str | None = None
+
+    def with_disk(self, disk: float | None) -> "Offer":
+        return Offer._make((*self[:5], self.hardware.with_disk(disk), *self[6:]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -56,11 +56,11 @@ def is_sold_out(offer: Offer, stock: RegionStock) -> bool:
     return stock.in_stock is not None and stock.in_stock.get(offer.instance_type, -1) < offer.hardware.gpu_count
 
 
-@lru_cache(maxsize=4096)
-def _for_launch(need: Need, is_part: bool) -> Requirement:
+def _for_launch(need: Need, is_part: bool, sets_arch: bool) -> Requirement:
     """What a job asks of a new machine, of which it may take only a part."""
     run = with_vendor(with_gpu_minimum(need.requirement), need.has_image)
-    return without_amounts(run) if is_part else run
+    run = without_amounts(run) if is_part else run
+    return with_arch(run) if sets_arch else run
 
 
 class Availability:
@@ -77,7 +77,7 @@ class Availability:
         self._queries: dict[tuple[str, Need | None], OfferQuery | Conflict] = {}
         # Far fewer shapes, disks and terms are asked for than pairs of a fleet and a run.
         self._of_shape, self._with_disk = cache(index.of_shape), cache(index.with_disk)
-        self._total_blocks = cache(total_blocks)
+        self._total_blocks, self._for_launch = cache(total_blocks), cache(_for_launch)
         self._on_terms: dict[tuple[object, ...], int] = {}
         self._launches: dict[tuple[FleetCapacity, Need, Locations], Offer | None] = {}
         self._splitting: dict[tuple[Blocks, Shape | None], int] = {}
@@ -118,22 +118,22 @@ class Availability:
     def available(self) -> int:
         if not self.world.stock and not self.refusals:
             return self.readable
-        bits = "".join("1" if self._zones(offer) else "0" for offer in reversed(self.index.offers))
-        return self.readable & int(bits or "0", 2)
+        return self.readable & self.index.those(self._zones)
 
     def matching(self, wanted: Requirement) -> int:
         """As the index would say."""
-        if (terms := wanted[2:]) not in self._on_terms:
-            self._on_terms[terms] = self.index.on_terms(wanted)
-        return self._of_shape(wanted.shape) & self._with_disk(wanted.disk) & self._on_terms[terms]
+        if (on_terms := self._on_terms.get(terms := wanted[2:])) is None:
+            on_terms = self._on_terms[terms] = self.index.on_terms(wanted)
+        return self._of_shape(wanted.shape) & self._with_disk(wanted.disk) & on_terms
 
     def splitting(self, blocks: Blocks, share: Shape | None) -> int:
         """The offers that divide into these blocks, some number of which suit the job."""
         if blocks == 1:
             return self.index.everything
-        if (blocks, share) not in self._splitting:
-            self._splitting[blocks, share] = union(self.index.by_hardware[one] for one in self.sizes(blocks, share))
-        return self._splitting[blocks, share]
+        if (mask := self._splitting.get((blocks, share))) is None:
+            mask = union(self.index.by_hardware[one] for one in self.sizes(blocks, share))
+            self._splitting[blocks, share] = mask
+        return mask
 
     def sizes(self, blocks: Blocks, share: Shape | None) -> dict[Hardware, int]:
         """The blocks that the job would take, on each hardware that divides to suit it. With no share, all."""
@@ -153,15 +153,16 @@ class Availability:
         return query
 
     def _combine(self, fleet: FleetCapacity, need: Need | None) -> OfferQuery | Conflict:
-        machine: Requirement | Conflict = fleet.requirement
-        share = None
+        own, share = fleet.requirement, None
         if need:
             is_part = fleet.shares_machines and not need.requirement.multinode
-            run, share = _for_launch(need, is_part), need.requirement.shape if is_part else None
-            machine = combine(with_gpu_minimum(fleet.requirement), run)
+            share = need.requirement.shape if is_part else None
+            run = self._for_launch(need, is_part, not (own.shape.arch or own.reservation))
+            machine = combine(with_gpu_minimum(own), run)
+        else:
+            machine = with_arch(own)
         if isinstance(machine, Conflict):
             return machine
-        machine = with_arch(machine)
         mask = self.matching(machine)
         if fleet.shares_machines:
             mask &= self.splitting(fleet.document.blocks, share)
@@ -192,16 +193,18 @@ class Availability:
         )
 
     def by_zone(self, offer: Offer, fleet: FleetCapacity, query: OfferQuery, locations: Locations) -> Iterator[Offer]:
-        hardware = offer.hardware._replace(disk=disk_for(offer, query.machine.disk, self.backends))
-        stock = self._stock_in(offer.backend, offer.region)
-        if offer.backend in self._of_containers:
-            offer = offer._replace(image=query.machine.image or "")
+        _, backend, region, instance_type, spot, hardware, _, reserved, image = offer
+        hardware = hardware.with_disk(disk_for(offer, query.machine.disk, self.backends))
+        stock = self._stock_in(backend, region)
+        if backend in self._of_containers:
+            image = query.machine.image or ""
         for zone in self._zones(offer, fleet, query):
             if locations is not None:
-                if not within(location := Location(offer.backend, offer.region, zone), locations):
+                if not within(location := Location(backend, region, zone), locations):
                     continue
                 zone = zone or next((one.zone for one in locations if one.meets(location)), None)
-            yield offer._replace(price=price_in(offer, zone, stock), hardware=hardware, zones=(zone,) if zone else ())
+            price, zones = price_in(offer, zone, stock), (zone,) if zone else ()
+            yield Offer(price, backend, region, instance_type, spot, hardware, zones, reserved, image)
 
     def _offers(self, query: OfferQuery, locations: Locations, mask: int) -> Iterator[Offer]:
         index = self.index

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from math import ceil
+from operator import attrgetter
 from typing import Any
 
 from reconciler.core.derived.backends import clouds_of, ends_itself
@@ -23,6 +24,8 @@ from reconciler.core.scheduler.fleet_capacity import FleetCapacity
 from reconciler.core.selection.blocks import grant_gpus
 from reconciler.core.volumes.mounts import choose_volumes
 from reconciler.spec.runs import Service, Task
+
+_IN_ORDER = attrgetter("member.replica", "member.rank")
 
 
 def bind_launches(draft: PlanDraft, fleet: FleetCapacity) -> None:
@@ -49,7 +52,7 @@ def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number
     gateway = owner_of_fleet(draft.desired, fleet.name)
     request = LaunchRequest(
         marks=Marks(settings.name, token, fleet.name, number, candidate.total, offer.price),
-        offer=offer._replace(hardware=offer.hardware._replace(disk=None)),
+        offer=offer.with_disk(None),
         zone=candidate.location.zone,
         disk=ceil(offer.hardware.disk or 0),
         reservation=candidate.reservation,
@@ -92,7 +95,7 @@ def bind_jobs(
     draft: PlanDraft, fleet: FleetCapacity, jobs: list[PendingJob], engine: str | None
 ) -> Iterable[Placement]:
     begin_attempt(draft, draft.runs[jobs[0].demand.run.name])
-    jobs = sorted(jobs, key=lambda job: (job.member.replica, job.member.rank))
+    jobs = sorted(jobs, key=_IN_ORDER)
     bound = [_on_engine(draft, fleet, jobs, engine)] if engine else [_on_instance(draft, one) for one in jobs]
     return map(_placement, bound)
 
@@ -115,7 +118,7 @@ def label_of(draft: PlanDraft, job: PendingJob, fleet: str, location: Location |
         attempt=record.attempts,
         replica=member.replica,
         rank=member.rank,
-        volumes=choose_volumes(draft, demand.run, member.rank, location) if location else (),
+        volumes=choose_volumes(draft, demand.run, member.rank, location) if location and demand.run.volumes else (),
         serial=draft.deployment.serial,
         outputs=demand.run.outputs if isinstance(demand.run, Task) else (),
         inputs=record.inputs,

@@ -239,7 +239,8 @@ class Capacity:
     def assign_to_new(self, fleet: FleetCapacity, query: OfferQuery, offer: Offer, jobs: list[PendingJob]) -> None:
         candidate = self.plan(fleet, query, offer)
         for job in jobs:
-            candidate.volumes += tuple(one.cloud_id or "" for one in candidate.volumes_for(job))
+            if job.at_launch:
+                candidate.volumes += tuple(one.cloud_id or "" for one in candidate.volumes_for(job))
             wanted = job.need.requirement
             whole = wanted.multinode or not fleet.shares_machines
             blocks = None if whole else needed_blocks(offer.hardware, candidate.total, wanted.shape)

@@ -64,8 +64,10 @@ class Chooser:
 
     def choose(self, gang: Gang) -> FleetCapacity | None:
         """Assigns every job of the gang within one fleet, or none of them. An engine assigns its own."""
-        taken = (option for option in self.options(gang) if self._take(option, gang))
-        return next((self.capacity.fleets[option.fleet] for option in taken), None)
+        for option in self.options(gang):
+            if self._take(option, gang):
+                return self.capacity.fleets[option.fleet]
+        return None
 
     def takes_room(self, fleet: FleetCapacity, gang: Gang) -> bool:
         return self._take(Option(fleet.name, Fit.ROOM_FOR_ALL), gang)
@@ -113,7 +115,8 @@ class Chooser:
             return rank(self._priced(gang, engines, {name for name in gang.fleets if name in self.capacity.fleets}))
         # Hosts cost nothing, so their fleets rank by name and only the first with room need be looked at.
         hosts = (Option(one.name, Fit.ROOM_FOR_ALL) for _, one in self._with_room(gang, index.host_fleets_for(need)))
-        others = rank(self._priced(gang, engines, index.cloud_fleets_for(need)))
+        clouds = index.cloud_fleets_for(need)
+        others = rank(self._priced(gang, engines, clouds)) if clouds or engines else None
         return heapq.merge(others, hosts, key=rank_key) if others else hosts
 
     def _with_room(self, gang: Gang, names: Iterable[str]) -> Iterator[tuple[float, FleetCapacity]]:
@@ -166,7 +169,10 @@ class Chooser:
         return (fleet, job.need) not in self._failed_repacks
 
     def _repack_for(self, fleet: FleetCapacity, job: PendingJob) -> bool:
+        was_full = fleet.slots <= 0
         if repack_for(self.capacity, fleet, job):
+            if was_full and fleet.slots > 0:
+                self.prices.freed.append(fleet)
             return True
         if self._failures[fleet] >= _REPACKS_TRIED:
             self._allowance -= len({one.need for candidate in fleet.planned for one in candidate.jobs})
@@ -175,7 +181,7 @@ class Chooser:
         return False
 
     def assign_all(self, fleet: FleetCapacity, gang: Gang, launching: bool) -> Reason | None:
-        if launching and (unread := self._unread_engine(gang)):
+        if launching and self._engine_fleets and (unread := self._unread_engine(gang)):
             return unread if self.assign_all(fleet, gang, launching=False) else None
         first = None
         for locations in self._zones_to_try(fleet, gang) if launching else [None]:
@@ -199,15 +205,14 @@ class Chooser:
         return None
 
     def _assign_each(self, fleet: FleetCapacity, gang: Gang, launching: bool, locations: Locations) -> Reason | None:
-        left, whole = Counter(job.need for job in gang.jobs), gang.multinode or not fleet.shares_machines
+        whole, alike = gang.multinode or not fleet.shares_machines, _alike_from(gang.jobs)
         for job in gang.jobs:
             if found := self.capacity.best_candidate(fleet, job):
                 self.capacity.assign(job, *found)
             elif not launching:
                 return Reason("fleet-full", "it has no room free")
-            elif reason := self.capacity.launch_for(fleet, job, locations, left[job.need] if whole else 1):
+            elif reason := self.capacity.launch_for(fleet, job, locations, alike[job] if whole else 1):
                 return reason
-            left[job.need] -= 1
         return None
 
     def _zones_to_try(self, fleet: FleetCapacity, gang: Gang) -> Iterator[Locations]:
@@ -219,3 +224,12 @@ class Chooser:
             offers = self.capacity.availability.launches(fleet, query, gang.jobs[0].locations)
             zones = dict.fromkeys(Location(o.backend, o.region, next(iter(o.zones), None)) for o in islice(offers, 500))
             yield from ((location,) for location in islice(zones, _ZONES_TRIED))
+
+
+def _alike_from(jobs: list[PendingJob]) -> dict[PendingJob, int]:
+    """For each job, how many have its need from it on."""
+    counts: dict[Need, int] = {}
+    alike = {}
+    for job in reversed(jobs):
+        alike[job] = counts[job.need] = counts.get(job.need, 0) + 1
+    return alike

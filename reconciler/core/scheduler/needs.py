@@ -1,19 +1,22 @@
 """What one job asks of a machine, and whether one that we have gives it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from reconciler.core.derived.backends import facts_of, has_containers
 from reconciler.core.derived.images import image_of, needs_whole_machine
 from reconciler.core.derived.members import Group, run_requirement, volume_names
+from reconciler.core.derived.memo import once_per_commit
 from reconciler.core.model.machines import Offer
 from reconciler.core.selection.blocks import needed_blocks
 from reconciler.core.selection.match import same_reservation, term_failures
-from reconciler.core.selection.requirements import Requirement
+from reconciler.core.selection.requirements import Mounts, Requirement
 from reconciler.spec.desired import Desired
+from reconciler.spec.runs import Run
 
 
-class Need(NamedTuple):
-    """Equal for jobs that the same machines suit, so that each search is made once."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Need:
+    """Jobs that the same machines suit have the very same one, so that each search is made only once."""
 
     requirement: Requirement
     has_image: bool
@@ -25,18 +28,31 @@ class Need(NamedTuple):
 
 
 def need_of(group: Group, multinode: bool, desired: Desired) -> Need:
-    requirement = run_requirement(group, multinode)._replace(shm_size=None, idle_duration=None, tags=None)
-    image = image_of(group.run, desired)
-    if has_containers(desired):  # or else runs that differ only in these are searched for as one
-        requirement = requirement._replace(image=image, whole_machine=needs_whole_machine(group.run, desired))
-    if not group.run.volumes:
-        return Need(requirement, image is not None)
-    volumes = filter(None, map(desired.volumes.get, volume_names(group.run)))
+    run, image = group.run, image_of(group.run, desired)
+    # With no such cloud, runs that differ only in these are searched for as one.
+    in_container = (image, needs_whole_machine(run, desired)) if has_containers(desired) else (None, None)
+    mounts = _disks_of(run, desired) if run.volumes else ()
+    return _need(desired, run_requirement(group, multinode), image is not None, *in_container, mounts)
+
+
+@once_per_commit
+def _need(
+    desired: Desired, asked: Requirement, has_image: bool, image: str | None, whole_machine: str | None, mounts: Mounts
+) -> Need:
+    asked = asked._replace(image=image, whole_machine=whole_machine, mounts=mounts)
+    return _only(desired, asked._replace(shm_size=None, idle_duration=None, tags=None), has_image)
+
+
+@once_per_commit
+def _only(desired: Desired, requirement: Requirement, has_image: bool) -> Need:
+    return Need(requirement, has_image)
+
+
+def _disks_of(run: Run, desired: Desired) -> Mounts:
+    volumes = filter(None, map(desired.volumes.get, volume_names(run)))
     # A disk registered by its id may be of any type, so its owner is trusted to pick machines that take it.
     made = {volume.backend: facts_of(desired, volume.backend).volumes for volume in volumes if not volume.volume_id}
-    if mounts := tuple((backend, disks) for backend, disks in sorted(made.items()) if disks and disks.not_on):
-        requirement = requirement._replace(mounts=mounts)
-    return Need(requirement, image is not None)
+    return tuple((backend, disks) for backend, disks in sorted(made.items()) if disks and disks.not_on)
 
 
 def blocks_on(offer: Offer, total: int, reservation: str | None, requirement: Requirement) -> int | None:

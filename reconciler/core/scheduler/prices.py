@@ -13,7 +13,7 @@ from reconciler.core.scheduler.availability import Availability, OfferQuery
 from reconciler.core.scheduler.fleet_capacity import FleetCapacity
 from reconciler.core.scheduler.needs import Need
 from reconciler.core.selection.combine import without_amounts
-from reconciler.core.selection.index import lowest_bit, union
+from reconciler.core.selection.index import union
 from reconciler.core.selection.requirements import Requirement
 from reconciler.spec.fields.ranges import Range
 from reconciler.spec.fleets import Blocks
@@ -30,7 +30,8 @@ class Prices:
     """The cheapest launch in a fleet, and lower bounds on it that are far quicker to find."""
 
     def __init__(self, availability: Availability) -> None:
-        self._availability = availability
+        self._availability, self._least = availability, availability.index.least_price
+        self.freed: list[FleetCapacity] = []  # each time that repacking has given a full one a slot back
         self._masks: dict[Requirement, int] = {}
         self._fleet_masks: dict[FleetCapacity, int] = {}
         self._distinct: dict[int, int] = {}  # many fleets allow the same offers, and those share one mask
@@ -38,7 +39,8 @@ class Prices:
         self._prices: dict[tuple[FleetCapacity, Need, Locations], float] = {}
 
     def cheapest(self, fleet: FleetCapacity, need: Need, locations: Locations = None) -> float:
-        locations = common_locations(locations, fleet.cluster_zone)
+        if zone := fleet.cluster_zone:
+            locations = common_locations(locations, zone)
         if (price := self._prices.get((fleet, need, locations))) is None:
             availability = self._availability
             query = availability.query(fleet, need) if fleet.kind == "cloud" else None
@@ -74,9 +76,6 @@ class Prices:
         bounds = {key: self._least(mask & suiting) for key, mask in distinct.items()}
         return [(bound, fleet) for fleet, mask in zip(alike, masks, strict=True) if (bound := bounds[id(mask)]) < inf]
 
-    def _least(self, mask: int) -> float:
-        return self._availability.index.offers[lowest_bit(mask)].price if mask else inf
-
     def _suits(self, need: Need, fleet: FleetCapacity) -> int | None:
         """The offers that the job could have in a fleet of this family. None: a reservation decides."""
         availability, run = self._availability, need.requirement
@@ -102,36 +101,37 @@ class Prices:
         return self._masks[requirement]
 
 
-def _may_launch(fleet: FleetCapacity) -> bool:
-    """Now or later: only repacking gives a full fleet a slot back."""
-    return fleet.shares_machines or fleet.slots > 0
+# A price or a lower bound on it, the fleet's name, which of the two it is, and the fleet.
+_Entry = tuple[float, str, bool, FleetCapacity]
 
 
 class LaunchRanking:
     """Orders launches as `rank` does.
 
-    A family is looked into, and a fleet's exact price worked out, only when its lower bound comes first.
+    A family is looked into, and a fleet's exact price worked out, only when its lower bound comes first. A fleet that
+    is found full is dropped, until repacking gives it a slot back.
     """
 
     def __init__(self, prices: Prices, families: list[Family], need: Need, locations: Locations) -> None:
         self._prices, self._need, self._places = prices, need, locations
-        bounds = ((prices.family_bound(family, need), family) for family in families)
-        self._families = sorted((one for one in bounds if one[0] < inf), key=itemgetter(0))
+        bounds = [(prices.family_bound(family, need), family) for family in families]
+        self._families = sorted([one for one in bounds if one[0] < inf], key=itemgetter(0))
         self._opened = 0
-        self._queue: list[tuple[float, str, bool, FleetCapacity]] = []
-        self._ranked: list[FleetCapacity] = []  # of those that might still launch when their turn came
-        self._exhausted = 0
+        self._queue: list[_Entry] = []
+        self._ranked: list[_Entry] = []  # those that come before all of the queue
+        self._freed = len(prices.freed)
         self._everyone: list[FleetCapacity] | None = None
 
     def with_slots(self) -> Iterator[FleetCapacity]:
-        ranked = self._ranked
-        while self._exhausted < len(ranked) and ranked[self._exhausted].slots <= 0:
-            self._exhausted += 1
-        position = self._exhausted
+        if self._freed < len(self._prices.freed):
+            self._take_back()
+        ranked, position = self._ranked, 0
         while position < len(ranked) or self._rank_next():
-            if ranked[position].slots > 0:
-                yield ranked[position]
-            position += 1
+            if (fleet := ranked[position][-1]).slots > 0:
+                yield fleet
+                position += 1
+            else:
+                del ranked[position]
 
     def everyone(self) -> list[FleetCapacity]:
         if self._everyone is None:
@@ -143,22 +143,31 @@ class LaunchRanking:
     def _price(self, fleet: FleetCapacity) -> float:
         return self._prices.cheapest(fleet, self._need, self._places)
 
+    def _take_back(self) -> None:
+        freed, self._freed = self._prices.freed[self._freed :], len(self._prices.freed)
+        if back := {fleet for fleet in freed if fleet.slots > 0}:
+            kept = [entry for entry in (*self._ranked, *self._queue) if entry[-1] not in back]
+            self._ranked, self._queue = [], kept
+            for _, family in self._families[: self._opened]:
+                self._queue += self._entries(back.intersection(family.fleets))
+            heapq.heapify(self._queue)
+
     def _rank_next(self) -> bool:
-        while self._open_families():
-            _, name, exact, fleet = heapq.heappop(self._queue)
+        queue, families = self._queue, self._families
+        while queue or self._opened < len(families):
+            if self._opened < len(families) and (not queue or families[self._opened][0] <= queue[0][0]):
+                queue += self._entries(families[self._opened][1].fleets)
+                heapq.heapify(queue)
+                self._opened += 1
+                continue
+            _, name, exact, fleet = entry = heapq.heappop(queue)
             if exact:
-                self._ranked.append(fleet)
+                self._ranked.append(entry)
                 return True
-            if _may_launch(fleet) and (price := self._price(fleet)) < inf:
-                heapq.heappush(self._queue, (price, name, True, fleet))
+            if fleet.slots > 0 and (price := self._price(fleet)) < inf:
+                heapq.heappush(queue, (price, name, True, fleet))
         return False
 
-    def _open_families(self) -> bool:
-        """Queues the fleets of each that could come first. False if no fleet is left."""
-        queue, families = self._queue, self._families
-        while self._opened < len(families) and (not queue or families[self._opened][0] <= queue[0][0]):
-            fleets = list(filter(_may_launch, families[self._opened][1].fleets))
-            queue += ((bound, one.name, False, one) for bound, one in self._prices.lower_bounds(fleets, self._need))
-            heapq.heapify(queue)
-            self._opened += 1
-        return bool(queue)
+    def _entries(self, alike: Iterable[FleetCapacity]) -> list[_Entry]:
+        bounds = self._prices.lower_bounds([fleet for fleet in alike if fleet.slots > 0], self._need)
+        return [(bound, fleet.name, False, fleet) for bound, fleet in bounds]

@@ -94,7 +94,7 @@ def _pack(
         assigned = [queue.pop(0) for queue, number in zip(queues.values(), taken, strict=True) for _ in range(number)]
         offer, wanted = offers[choice], (one.machine.disk for one in compress(queries, taken))
         disk = max(disk_for(offer, size, capacity.availability.backends) or 0 for size in wanted)
-        layout.append((offer._replace(hardware=offer.hardware._replace(disk=disk)), assigned))
+        layout.append((offer.with_disk(disk), assigned))
     return layout
 
 
@@ -112,7 +112,7 @@ def _bins(capacity: Capacity, fleet: FleetCapacity, queries: list[OfferQuery]) -
         parts, masks = [offered], [one.mask & offered for one in queries]
         for mask in (mask for mask in masks if mask and mask != offered):
             parts = [half for part in parts for half in (part & mask, part & ~mask) if half]
-        for part in sorted(parts):
+        for part in sorted(parts, reverse=True):
             suited = [mask != 0 and (part == offered or mask & part != 0) for mask in masks]
             if offer := next(availability.launches(fleet, queries[suited.index(True)], fleet.cluster_zone, part), None):
                 offers.append(offer._replace(hardware=hardware))  # with no disk chosen yet

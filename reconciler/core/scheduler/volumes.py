@@ -98,8 +98,7 @@ class DiskHolders:
 
     def take(self, jobs: list[PendingJob]) -> None:
         for job in jobs:
-            if job.candidate:
-                run = job.demand.run
+            if job.candidate and (run := job.demand.run).volumes:
                 chosen = choose_volumes(self._draft, run, job.member.rank, job.candidate.location)
                 self._holders |= {name: run.name for name, _ in chosen if not is_shared(self._draft, name)}
 

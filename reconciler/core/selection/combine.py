@@ -96,14 +96,13 @@ def _merged_shape(fleet: Shape, run: Shape) -> Shape | Conflict:
 
 
 def _merged(rules: tuple[Rule, ...], fleet: tuple[Any, ...], run: tuple[Any, ...]) -> list[Any] | Conflict:
-    merged: list[Any] = []
-    for (name, merge), ours, theirs in zip(rules, fleet, run, strict=True):
-        if ours is None or theirs is None or ours == theirs:
-            merged.append(theirs if ours is None else ours)
-        elif (value := merge(ours, theirs)) is None:
-            return Conflict(name, ours, theirs)
-        else:
-            merged.append(value)
+    merged = list(fleet)
+    for position, theirs in enumerate(run):
+        if theirs is not None and (ours := fleet[position]) != theirs:
+            name, merge = rules[position]
+            merged[position] = theirs if ours is None else merge(ours, theirs)
+            if merged[position] is None:
+                return Conflict(name, ours, theirs)
     return merged
 
 

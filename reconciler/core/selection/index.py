@@ -1,13 +1,15 @@
 """All offers in price order, with a bit set for each value that a filter can ask about.
 
-Bit `n` of a mask stands for the `n`th cheapest offer, so filtering is `&` and the cheapest match is the lowest bit.
+Each offer is one bit of a mask, and the cheapest is the highest. So filtering is `&`, and a mask's length gives its
+cheapest offer.
 """
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate
+from math import inf
 from operator import and_, attrgetter, or_
 from types import MappingProxyType
 from typing import TypeVar
@@ -27,14 +29,11 @@ def union(masks: Iterable[int]) -> int:
     return reduce(or_, masks, 0)
 
 
-def lowest_bit(mask: int) -> int:
-    return (mask ^ (mask - 1)).bit_length() - 1 if mask else -1
-
-
 def _masks_by(offers: tuple[Offer, ...], key: Callable[[Offer], Key]) -> dict[Key, int]:
+    """In the order of each value's cheapest offer."""
     bits: defaultdict[Key, bytearray] = defaultdict(lambda: bytearray(len(offers) // 8 + 1))
-    for position, value in enumerate(map(key, offers)):
-        bits[value][position >> 3] |= 1 << (position & 7)
+    for bit, value in zip(reversed(range(len(offers))), map(key, offers), strict=True):
+        bits[value][bit >> 3] |= 1 << (bit & 7)
     return {value: int.from_bytes(found, "little") for value, found in bits.items()}
 
 
@@ -69,14 +68,12 @@ class OfferIndex:
         self.unread = tuple(unread)  # the clouds whose offers are unknown
         self.offers = tuple(sorted(offers, key=attrgetter("price", "backend", "region", "instance_type", "spot")))
         self.everything = (1 << len(self.offers)) - 1
-        self._prices = [offer.price for offer in self.offers]
 
-        kinds = _masks_by(self.offers, attrgetter("hardware", "instance_type", "backend"))
+        kinds = _masks_by(self.offers, attrgetter("hardware", "backend"))
         self.by_hardware: dict[Hardware, int] = _regroup(kinds, lambda kind: kind[0])
-        self.by_type: dict[str, int] = _regroup(kinds, lambda kind: kind[1].lower())
-        self.by_backend: dict[str, int] = _regroup(kinds, lambda kind: kind[2])
+        self.by_backend: dict[str, int] = _regroup(kinds, lambda kind: kind[1])
         limits = {name: facts.boot_disk for name, facts in backends.items()}
-        self._by_disk = _regroup(kinds, lambda kind: (kind[0].disk, limits.get(kind[2])))
+        self._by_disk = _regroup(kinds, lambda kind: (kind[0].disk, limits.get(kind[1])))
         self._no_clusters = union(self.by_backend.get(name, 0) for name, one in backends.items() if not one.clusters)
         self.containers = union(self.by_backend.get(name, 0) for name, one in backends.items() if one.containers)
         self._unattachable: dict[object, int] = {}
@@ -88,7 +85,7 @@ class OfferIndex:
         self._unreserved = union(mask for location, mask in locations.items() if not location[3])
 
         hardware = self.by_hardware
-        self._first_offers = {one: lowest_bit(mask) for one, mask in hardware.items()}
+        self._first_offers = {one: mask.bit_length() - 1 for one, mask in hardware.items()}
         self.by_gpu = _regroup(hardware, lambda one: (one.gpu_name or "").lower())
         self.by_arch = _regroup(hardware, lambda one: one.arch)
         self._by_vendor = _regroup(hardware, lambda one: one.gpu_vendor)
@@ -99,6 +96,10 @@ class OfferIndex:
         self._gpu_memory = _Scale(_regroup(hardware, lambda one: one.gpu_memory))
         self._gpu_total_memory = _Scale(_regroup(hardware, lambda one: one.gpu_memory * one.gpu_count))
         self._without_gpus = self._gpu_count.within(Range(0, 0))
+
+    @cached_property
+    def by_type(self) -> dict[str, int]:
+        return _masks_by(self.offers, lambda offer: offer.instance_type.lower())
 
     def matching(self, requirement: Requirement) -> int:
         return self.of_shape(requirement.shape) & self.with_disk(requirement.disk) & self.on_terms(requirement)
@@ -116,8 +117,15 @@ class OfferIndex:
 
     def cheapest_first(self, mask: int) -> Iterator[Offer]:
         while mask:
-            yield self.offers[lowest_bit(mask)]
-            mask &= mask - 1
+            yield self.offers[-mask.bit_length()]
+            mask ^= 1 << mask.bit_length() - 1
+
+    def least_price(self, mask: int) -> float:
+        return self.offers[-mask.bit_length()].price if mask else inf
+
+    def those(self, suits: Callable[[Offer], object]) -> int:
+        """Asks about each offer, so it is slow."""
+        return int("".join("1" if suits(offer) else "0" for offer in self.offers) or "0", 2)
 
     def in_region(self, region: Region) -> int:
         return self.by_backend.get(region.backend, 0) & self.in_any_region([region.name])
@@ -131,7 +139,7 @@ class OfferIndex:
 
     def in_order(self, hardware: Iterable[Hardware]) -> list[Hardware]:
         """By the cheapest offer of each, as `by_hardware` is."""
-        return sorted(hardware, key=self._first_offers.__getitem__)
+        return sorted(hardware, key=self._first_offers.__getitem__, reverse=True)
 
     def may_hold(self, share: Shape) -> list[Hardware]:
         """Leaves out only hardware of which no part could have this shape."""
@@ -172,7 +180,8 @@ class OfferIndex:
 
     def _price_filter(self, requirement: Requirement) -> Iterator[tuple[str, int]]:
         if requirement.max_price is not None:
-            yield "max_price", (1 << bisect_right(self._prices, requirement.max_price)) - 1
+            dearer = len(self.offers) - bisect_right(self.offers, requirement.max_price, key=attrgetter("price"))
+            yield "max_price", self.everything >> dearer << dearer
 
     def _cannot_attach(self, requirement: Requirement) -> int:
         if requirement.mounts not in self._unattachable:

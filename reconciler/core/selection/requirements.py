@@ -11,6 +11,8 @@ from reconciler.spec.resources import Resources
 
 _SPOT: dict[SpotPolicy | None, bool | None] = {"spot": True, "on-demand": False, "auto": None, None: False}
 
+Mounts = tuple[tuple[str, VolumeFacts], ...]  # by backend, the disks that some instance types cannot attach
+
 
 class Shape(NamedTuple):
     """The hardware asked for. The defaults ask for nothing."""
@@ -39,7 +41,7 @@ class Requirement(NamedTuple):
     regions: tuple[str, ...] | None = None
     zones: tuple[str, ...] | None = None
     instance_types: tuple[str, ...] | None = None
-    mounts: tuple[tuple[str, VolumeFacts], ...] = ()  # by backend, the disks that some instance types cannot attach
+    mounts: Mounts = ()
     whole_machine: str | None = None  # the field that rules out a machine which is a container
     image: str | None = None  # what such a machine has to be made from
     # Carried to the launch, and never used for choosing:
