@@ -11,7 +11,7 @@ from property_tests.simulation.script import Script, cluster, fleet, hosts, serv
 from property_tests.simulation.world import MINUTE, RESERVATION
 from reconciler.backends.marks import VOLUME_LABEL
 from reconciler.core.model.plans import Kind
-from reconciler.loop import one_pass
+from reconciler.loop import planning
 from tests import sampling
 
 RETRY = {"on_events": ["interruption"], "duration": "1d"}
@@ -161,14 +161,14 @@ def test_a_crash_at_any_boundary_changes_nothing_in_the_end(scenario, record_pro
 
 
 def test_the_scenarios_use_every_kind_of_action(monkeypatch):
-    kinds, plan = set(), one_pass.plan
+    kinds, plan = set(), planning.plan
 
     def noting_kinds(*inputs):
         made = plan(*inputs)
         kinds.update(action.kind for action in made.actions)
         return made
 
-    monkeypatch.setattr(one_pass, "plan", noting_kinds)
+    monkeypatch.setattr(planning, "plan", noting_kinds)
     for scenario in SCENARIOS:
         end_of(scenario, Crashing())
     assert kinds == set(get_args(Kind))

@@ -38,9 +38,11 @@ _NEVER_OVERRIDDEN = ("aws", "gcp", "kubernetes", "slurm")
 def find_facts(configured: Collection[str], listed: Collection[str]) -> Facts:
     """The built-in backends, and the plugins that the settings name under `backends` or list under `plugins`."""
     found = dict(BUILT_IN)
-    for name in (name for name in (*listed, *configured) if name not in _NEVER_OVERRIDDEN):
+    names = [name for name in (*listed, *configured) if name not in _NEVER_OVERRIDDEN]
+    installed = _entry_points() if names else {}
+    for name in names:
         try:
-            stated = _stated_facts(name)
+            stated = _stated_facts(name, installed.get(name))
         except ReconcilerError:
             if name in configured:
                 raise
@@ -51,13 +53,11 @@ def find_facts(configured: Collection[str], listed: Collection[str]) -> Facts:
 
 
 def installed_facts() -> Facts:
-    from importlib.metadata import entry_points
-
-    return find_facts(sorted(entry_points(group=ENTRY_POINTS).names), ())
+    return find_facts(sorted(_entry_points()), ())
 
 
 def create_backend(name: str, context: BackendContext) -> Cloud | Engine:
-    entry = _entry_point(name)
+    entry = None if name in _NEVER_OVERRIDDEN else _entry_points().get(name)
     if entry is None and name in BUILT_IN and (name in _NEVER_OVERRIDDEN or name not in context.settings.plugins):
         built_in: Cloud | Engine = import_module(f"reconciler.backends.{_PACKAGES[name]}").create(context)
         return built_in
@@ -67,7 +67,7 @@ def create_backend(name: str, context: BackendContext) -> Cloud | Engine:
         backend = entry.load()(context)
     if not isinstance(backend, Cloud | Engine):
         raise ReconcilerError(f"the backend {name} is neither a reconciler.Cloud nor a reconciler.Engine")
-    facts = _stated_facts(name)
+    facts = _stated_facts(name, entry)
     if lacking := [one.__name__ for one in (protocols_claimed(facts) if facts else ()) if not isinstance(backend, one)]:
         raise ReconcilerError(f"the backend {name} lacks methods of {' and '.join(lacking)}, which its facts call for")
     return backend
@@ -84,16 +84,14 @@ def protocols_claimed(facts: BackendFacts) -> Iterator[type]:
         yield CleanUp
 
 
-def _entry_point(name: str) -> "EntryPoint | None":
-    if name in _NEVER_OVERRIDDEN:
-        return None
+def _entry_points() -> dict[str, "EntryPoint"]:
+    """Slow, as it reads every installed package. Of two with one name, the first on the path counts."""
     from importlib.metadata import entry_points
 
-    return next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)
+    return {entry.name: entry for entry in reversed(list(entry_points(group=ENTRY_POINTS)))}
 
 
-def _stated_facts(name: str) -> BackendFacts | None:
-    entry = _entry_point(name)
+def _stated_facts(name: str, entry: "EntryPoint | None") -> BackendFacts | None:
     with _starting(name):
         facts = getattr(entry.load(), "facts", None) if entry else None
     if not isinstance(facts, BackendFacts):

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -100,16 +101,23 @@ def _from_folder(cloud: BackendFacts, folder: Path, cache: Path, now: float) -> 
             raise NotADirectoryError(f"{folder} is not a folder")
         if not path.exists():
             return Snapshot("absent", now, (), (f"There are no {provider} prices: {path} does not exist.",))
-        content = path.read_bytes()
-        version = f"{len(content)}-{zlib.crc32(content)}"
-        if cached and cached.version == version:
-            return cached
+        with path.open("rb") as file:
+            if cached and cached.version == _version_of(iter(partial(file.read, 2**16), b"")):
+                return cached
         from reconciler.catalog import upstream
 
-        return Snapshot(version, now, *upstream.parse(cloud, content))
+        content = path.read_bytes()
+        return Snapshot(_version_of([content]), now, *upstream.parse(cloud, content))
 
     slot = Slot(cache, cloud, str(folder.absolute()))
     return _through_cache(slot, refresh, now, provider, f"Check {path}, or unset GPUHUNT_CATALOG_DIR.")
+
+
+def _version_of(chunks: Iterable[bytes]) -> str:
+    size = checksum = 0
+    for chunk in chunks:
+        size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+    return f"{size}-{checksum}"
 
 
 def _published(cloud: BackendFacts, url: str | None, cache: Path, now: float) -> Catalog:

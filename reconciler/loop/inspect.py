@@ -15,8 +15,9 @@ from reconciler.errors import ReconcilerError
 from reconciler.loop.admission import BrokenCommit, describe_errors
 from reconciler.loop.edits import since_applied
 from reconciler.loop.live_adapters import LiveAdapters
-from reconciler.loop.one_pass import Operation, plan_with_stock
+from reconciler.loop.one_pass import Operation
 from reconciler.loop.owners import with_authors
+from reconciler.loop.planning import plan_with_stock
 from reconciler.loop.preview import look, preview_on, state_has_moved
 from reconciler.loop.usage import usage_by_day, with_spending
 from reconciler.loop.workspace import Workspace

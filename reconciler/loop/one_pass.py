@@ -1,6 +1,6 @@
 """One pass: observe, then plan, store the intent, act and record, until nothing more can be done right now."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,11 +13,7 @@ from reconciler.core.model.plans import Action, Notice, Plan, World
 from reconciler.core.model.records import CommitInfo, Event, Records
 from reconciler.core.model.usage import NO_WAIT_CHANGES, WaitChanges
 from reconciler.core.observe.outcomes import event_of, is_failure, settle
-from reconciler.core.observe.queries import logins, wants_stock
-from reconciler.core.plan import plan
-from reconciler.core.runs.code import code_to_fetch
-from reconciler.core.runs.secrets import secrets_needed
-from reconciler.core.runs.sizes import code_to_measure
+from reconciler.core.observe.queries import logins
 from reconciler.core.usage.waits import follow_waits
 from reconciler.core.views.sweeps import FEW_EVENTS, folded_events, folded_notices, sweep_targets
 from reconciler.errors import GuardRefused
@@ -25,8 +21,9 @@ from reconciler.loop.adapters import Adapters
 from reconciler.loop.admission import Proposal
 from reconciler.loop.edits import edit_events
 from reconciler.loop.execute import perform
-from reconciler.loop.observe import observe, with_code, with_repo_commits, with_room_freed, with_stock
+from reconciler.loop.observe import observe, with_room_freed
 from reconciler.loop.owners import with_authors
+from reconciler.loop.planning import plan_with_stock
 from reconciler.loop.telling import Send, tell
 from reconciler.loop.usage import with_spending
 from reconciler.spec.desired import Desired
@@ -75,39 +72,6 @@ class PassResult:
         sweep_of = sweep_targets(self.desired.sweeps, self.plan.records) if errors[1:] else {}
         notices = (f"{one.target}: {one.message}" for one in folded_notices(errors, sweep_of))
         return [*notices, *(f"{event.kind} {event.target}: {event.message}" for event in self.failed_calls)]
-
-
-def plan_with_stock(desired: Desired, world: World, adapters: Adapters) -> tuple[World, Plan]:
-    offers, notices = adapters.offers()
-    world = with_repo_commits(desired, world, adapters)
-    made = plan(desired, world, offers, adapters.now())
-    while True:
-        if wants_stock(desired, made, world):
-            world = with_stock(world, adapters)
-            made = plan(desired, world, offers, adapters.now())
-        if problems := _secret_problems(desired, made, world, adapters):
-            secrets = (world.secrets or frozenset()) - problems.keys()
-            world = replace(world, secrets=frozenset(secrets), secret_problems={**world.secret_problems, **problems})
-            made = plan(desired, world, offers, adapters.now())
-            continue
-        wanted = code_to_fetch(desired, made) - world.code.keys() if world.refreshed else set()
-        world = with_code(world, wanted, adapters)
-        if all(world.code[code] == () for code in wanted):
-            unmeasured = (code_to_measure(desired, made) & world.code.keys()) - world.code_sizes.keys()
-            if not unmeasured:
-                break
-            sizes = {code: adapters.code_size(code) for code in unmeasured}
-            world = replace(world, code_sizes={**world.code_sizes, **sizes})
-        # A run that cannot have its code leaves its place to another, whose own has yet to be fetched.
-        made = plan(desired, world, offers, adapters.now())
-    return world, replace(made, notices=notices + made.notices)
-
-
-def _secret_problems(desired: Desired, made: Plan, world: World, adapters: Adapters) -> Mapping[str, str]:
-    """Only a pass decrypts, and only for what it is about to start."""
-    if not desired.settings.secrets or world.secrets is None or world.recalls_secrets:
-        return {}
-    return adapters.secret_problems(secrets_needed(desired, made) & world.secrets)
 
 
 def run_pass(session: Session, adapters: Adapters, request: PassRequest) -> PassResult:

@@ -13,8 +13,8 @@ from reconciler.loop.admission import Proposal
 from reconciler.loop.edits import since_applied
 from reconciler.loop.live_adapters import LiveAdapters
 from reconciler.loop.observe import observe, remembered
-from reconciler.loop.one_pass import plan_with_stock
 from reconciler.loop.owners import with_authors
+from reconciler.loop.planning import plan_with_stock
 from reconciler.loop.usage import with_spending
 from reconciler.loop.workspace import Workspace
 from reconciler.spec.desired import Desired

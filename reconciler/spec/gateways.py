@@ -117,7 +117,8 @@ class Gateway(Model):
     domain: _Domain | None = Field(None, description="Services are at `RUN.DOMAIN`; without it, at `/services/RUN/`.")
     default: Nullable[bool] = Field(False, description="Services that name no gateway use this one.")
     certificate: Certificate | None = Field(
-        Certificate(), description="`null` serves plain HTTP. Default `lets-encrypt`, if there is a `domain`."
+        Certificate.model_construct(),
+        description="`null` serves plain HTTP. Default `lets-encrypt`, if there is a `domain`.",
     )
     port: PortNumber | None = Field(None, description="Where it listens; default 443 with a certificate, else 80.")
     http_port: PortNumber | None = Field(

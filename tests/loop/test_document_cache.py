@@ -1,12 +1,10 @@
 """A commit's documents are parsed once, and the cache never changes what they come to."""
 
 import subprocess
-from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 
-from reconciler.backends.registry import BUILT_IN
 from reconciler.loop import document_cache
 from reconciler.loop.document_cache import code_stamp
 from reconciler.loop.workspace import Workspace
@@ -89,9 +87,12 @@ def test_some_commits_are_never_kept(repo, documents):
     assert not repo.cache.exists()
 
 
-def test_a_plugin_that_takes_a_built_in_s_place_sets_the_cache_aside(repo, monkeypatch):
-    repo.commit().read()
-    monkeypatch.setattr(
-        document_cache, "find_facts", lambda *_: {**BUILT_IN, "aws": replace(BUILT_IN["aws"], aliases=("other",))}
-    )
-    assert repo.read()[1]
+def test_a_package_that_is_installed_or_upgraded_is_another_version(tmp_path, monkeypatch):
+    """It may be a library that reads documents, or a plugin that takes a built-in backend's place."""
+    (site := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(site)
+    stamps = [code_stamp(tmp_path)]
+    (site / "acme-1.0.dist-info").mkdir()
+    stamps.append(code_stamp(tmp_path))
+    (site / "acme-1.0.dist-info").rename(site / "acme-1.1.dist-info")
+    assert len({*stamps, code_stamp(tmp_path), None}) == 4

@@ -16,7 +16,8 @@ import conftest  # noqa: F401  (keeps this script, like the tests, from the netw
 from reconciler.core.admission.guards import Overrides
 from reconciler.core.admission.review import review_of
 from reconciler.loop.inspect import look
-from reconciler.loop.one_pass import PassRequest, plan_with_stock, run_pass
+from reconciler.loop.one_pass import PassRequest, run_pass
+from reconciler.loop.planning import plan_with_stock
 from reconciler.loop.saved_plans import save_plan
 from reconciler.loop.workspace import Workspace
 from reconciler.report.json import plan_document

@@ -11,7 +11,9 @@ TYPES = (*MODELS, *UNSUPPORTED_TYPES)
 
 def type_of(value: object) -> str:
     kind = value.get("type") if isinstance(value, WrittenMapping) else None
-    return str(folded(kind)) if isinstance(kind, str) else ""
+    if not isinstance(kind, str):
+        return ""
+    return kind if kind in MODELS else str(folded(kind))
 
 
 def claims_a_type(value: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 from yaml import events
+from yaml.events import MappingStartEvent, ScalarEvent
 
 from reconciler.spec.desired import Problem
 from reconciler.spec.fields.base import WrittenList, WrittenMapping
@@ -121,14 +122,19 @@ class _Reader:
             raise Unreadable(_line(event), "limit", message)
 
     def _value(self, event: Any, depth: int) -> Any:
-        if type(event) is events.ScalarEvent and event.tag is event.anchor is None and not event.style:
-            # Most values are short and plain, and within the limits.
+        """Quick for what has no anchor, tag or quotes, and is within the limits."""
+        kind = type(event)
+        is_within = depth <= MAX_DEPTH and self.values < MAX_DOCUMENT_VALUES
+        if event.anchor is not None or event.tag is not None or not is_within:
+            return self._any_value(event, depth)
+        if kind is ScalarEvent:
             text = event.value
-            is_usual = text not in _NULLS and len(text) < _CHARACTERS_PER_VALUE and text[0] not in SMART_QUOTES
-            if is_usual and depth <= self.deepest and self.values < MAX_DOCUMENT_VALUES:
-                self.values += 1
-                return text
-        return self._any_value(event, depth)
+            if event.style or text in _NULLS or len(text) >= _CHARACTERS_PER_VALUE or text[0] in SMART_QUOTES:
+                return self._node(event, depth)
+        self.values += 1
+        if depth > self.deepest:
+            self.deepest = depth
+        return text if kind is ScalarEvent else self._mapping(depth) if kind is MappingStartEvent else self._list(depth)
 
     def _any_value(self, event: Any, depth: int) -> Any:
         if isinstance(event, events.AliasEvent):
