@@ -39,9 +39,10 @@ def show(renderable: object, stderr: bool = False) -> None:
 
 
 def show_json(document: Mapping[str, Any]) -> None:
-    from reconciler.report.json import dumps
+    from reconciler.report.json import pieces
 
-    click.echo(dumps(document))
+    sys.stdout.writelines(pieces(document))
+    click.echo()
 
 
 def show_event(event: "Event") -> None:

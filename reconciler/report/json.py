@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ FORMAT_VERSION = 1
 
 Document = dict[str, Any]
 
+_RECORDS_IN_A_PIECE = 100
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
 
@@ -42,13 +43,21 @@ def dumps(document: Mapping[str, Any]) -> str:
 
     A record to a line suits grep and diff, and keeps to the C encoder, which `indent` would switch off.
     """
-    members = []
-    for key, value in sorted(document.items()):
+    return "".join(pieces(document))
+
+
+def pieces(document: Mapping[str, Any]) -> Iterator[str]:
+    """What `dumps` joins, for a document that is too large to hold twice."""
+    for position, (key, value) in enumerate(sorted(document.items())):
+        yield f"{',' if position else '{'}\n  {_encode(key)}: "
         if isinstance(value, list) and value:
-            members.append(f"  {_encode(key)}: [\n    " + ",\n    ".join(map(_encode, value)) + "\n  ]")
+            for start in range(0, len(value), _RECORDS_IN_A_PIECE):
+                records = map(_encode, value[start : start + _RECORDS_IN_A_PIECE])
+                yield (",\n    " if start else "[\n    ") + ",\n    ".join(records)
+            yield "\n  ]"
         else:
-            members.append(f"  {_encode(key)}: {_encode(value)}")
-    return "{\n" + ",\n".join(members) + "\n}"
+            yield _encode(value)
+    yield "\n}"
 
 
 def plan_document(plan: Plan) -> Document:
@@ -156,16 +165,25 @@ def _hardware(hardware: Hardware) -> Document:
 
 
 def _offer(offer: Offer) -> Document:
-    names = "backend region instance_type spot price needs_reservation"
-    return _pick(offer, names, zones=list(offer.zones), hardware=_hardware(offer.hardware))
+    return {
+        "backend": offer.backend,
+        "hardware": _hardware(offer.hardware),
+        "instance_type": offer.instance_type,
+        "needs_reservation": offer.needs_reservation,
+        "price": offer.price,
+        "region": offer.region,
+        "spot": offer.spot,
+        "zones": list(offer.zones),
+    }
 
 
 def _action(action: Action) -> Document:
-    document = _pick(action, "kind target reason replaces")
+    document: Document
+    document = {"kind": action.kind, "reason": action.reason, "replaces": action.replaces, "target": action.target}
     if action.fleet is not None:
         document["fleet"] = action.fleet
     if action.offer is not None:
-        document["offer"] = _offer(action.offer) | _pick(action, "zone reservation")
+        document["offer"] = _offer(action.offer) | {"reservation": action.reservation, "zone": action.zone}
     return document
 
 
