@@ -24,6 +24,10 @@ class CallFailed(Exception):
         return self.outcome.kind if isinstance(self.outcome, Refused) else None
 
 
+def refusal(kind: RefusalKind, message: str) -> CallFailed:
+    return CallFailed(Refused(kind, message))
+
+
 def or_unreadable(read: Callable[[], T]) -> T | Unreadable:
     try:
         return read()

@@ -9,7 +9,7 @@ from typing import Any
 import requests
 from urllib3.exceptions import MaxRetryError
 
-from reconciler.backends.failures import CallFailed
+from reconciler.backends.failures import CallFailed, refusal
 from reconciler.core.model.outcomes import Refused, Unknown
 from reconciler.environment import remote_timeout
 
@@ -46,9 +46,9 @@ class HttpApi:
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
         """`options` are those of `requests`. Raises CallFailed."""
         if not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise CallFailed(Refused("denied", f"set {self._variable} to an API key of {self._name}'s"))
+            raise refusal("denied", f"set {self._variable} to an API key of {self._name}'s")
         if not _SAFE_URL.fullmatch(self.url):
-            raise CallFailed(Refused("denied", f"{self._url_variable} must be an https:// URL, or http:// on loopback"))
+            raise refusal("denied", f"{self._url_variable} must be an https:// URL, or http:// on loopback")
         options.setdefault("timeout", remote_timeout())
         try:
             reply = requests.request(method, self.url + path, allow_redirects=False, auth=self._sign, **options)

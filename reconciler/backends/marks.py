@@ -55,6 +55,11 @@ def read_marks(labels: Mapping[str, str]) -> Marks | None:
     )
 
 
+def own_marks(labels: Mapping[str, str], deployment: str) -> Marks | None:
+    marks = read_marks(labels)
+    return marks if marks and marks.deployment == deployment else None
+
+
 def volume_labels(volume: VolumeRequest) -> dict[str, str]:
     return {DEPLOYMENT_LABEL: volume.deployment, TOKEN_LABEL: volume.token, VOLUME_LABEL: volume.name}
 
@@ -63,6 +68,11 @@ def read_volume_marks(labels: Mapping[str, str]) -> VolumeMarks | None:
     """None for a boot disk too, which carries its machine's marks."""
     marks = VolumeMarks(*(labels.get(key, "") for key in (DEPLOYMENT_LABEL, VOLUME_LABEL, TOKEN_LABEL)))
     return marks if all(marks) else None
+
+
+def own_volume_marks(labels: Mapping[str, str], deployment: str) -> VolumeMarks | None:
+    marks = read_volume_marks(labels)
+    return marks if marks and marks.deployment == deployment else None
 
 
 def _amount(text: str) -> float:

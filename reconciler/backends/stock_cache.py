@@ -1,6 +1,5 @@
 """What a region sells changes seldom, so passes share it through a file."""
 
-import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from reconciler.backends.digests import digest
 from reconciler.core.model.reports import RegionStock
 from reconciler.files import replace_file
 
@@ -17,7 +17,7 @@ _JSON = TypeAdapter(RegionStock)
 
 def cached_stock(home: Path, backend: str, key: object, fetch: Callable[[], RegionStock]) -> RegionStock:
     """`key` is all that the answer depends on. The file is only ever a saving: a bad one is fetched again."""
-    file = home / "cache" / backend / f"stock-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.json"
+    file = home / "cache" / backend / f"stock-{digest(repr(key), 16)}.json"
     with suppress(OSError, ValidationError):
         if abs(time.time() - file.stat().st_mtime) < CACHE_SECONDS:
             return _JSON.validate_json(file.read_bytes())

@@ -1,10 +1,9 @@
 """What makes machines a cluster: a placement group, and Elastic Fabric Adapters."""
 
-import hashlib
-
 from reconciler.backends.aws.api import Item, Region
 from reconciler.backends.aws.errors import Failure, ignoring
 from reconciler.backends.aws.tags import combine, owned_by, tag_specifications
+from reconciler.backends.digests import digest
 from reconciler.backends.marks import DEPLOYMENT_LABEL
 from reconciler.spec.settings import AwsSettings
 
@@ -31,7 +30,7 @@ def interface_types(description: Item) -> list[str]:
 
 def placement_group_name(deployment: str, cluster: str, zone: str) -> str:
     """Creating one takes no token, so the name is what makes a repeat safe. A group cannot span zones."""
-    return f"reconciler-{deployment}-{zone}-{hashlib.sha256(cluster.encode()).hexdigest()[:12]}"
+    return f"reconciler-{deployment}-{zone}-{digest(cluster, 12)}"
 
 
 def ensure_placement_group(region: Region, name: str, deployment: str, settings: AwsSettings) -> None:

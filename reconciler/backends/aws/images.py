@@ -5,6 +5,7 @@ from typing import NamedTuple
 from reconciler.backends.aws.api import Item, Region, where
 from reconciler.backends.aws.errors import ignoring, refusal
 from reconciler.backends.aws.facts import FACTS
+from reconciler.backends.cloud_settings import chosen_image
 from reconciler.core.derived.backends import missing_driver
 from reconciler.core.model.machines import Offer
 from reconciler.spec.settings import AwsSettings
@@ -46,11 +47,7 @@ def image_source(offer: Offer, settings: AwsSettings) -> Source:
     arm = hardware.arch == "arm"
     if offer.instance_type.startswith(("trn", "inf")):
         return Source(settings.image or _NEURON)
-    if arm:
-        chosen = settings.arm_image
-    else:
-        chosen = settings.image if hardware.gpu_count else settings.cpu_image or settings.image
-    if chosen:
+    if chosen := chosen_image(settings, hardware):
         return Source(chosen)
     if not hardware.gpu_count:
         return _ubuntu("arm64" if arm else "amd64")

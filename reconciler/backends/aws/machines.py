@@ -7,7 +7,7 @@ from reconciler.backends.aws.api import Item, Region, where
 from reconciler.backends.aws.errors import Failure, ignoring, refusal
 from reconciler.backends.aws.resolved import machine_name
 from reconciler.backends.aws.tags import tag_list, tags_of
-from reconciler.backends.marks import machine_labels, read_marks
+from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.core.model.requests import MachineRef, Marks
 
 
@@ -46,7 +46,7 @@ def relabel(region: Region, deployment: str, machine: MachineRef) -> None:
 
 
 def our_marks(instance: Item, deployment: str) -> Marks:
-    marks = read_marks(tags_of(instance))
-    if marks is None or marks.deployment != deployment:
+    marks = own_marks(tags_of(instance), deployment)
+    if marks is None:
         raise refusal("invalid", f"{instance['InstanceId']} lacks the tags of {deployment}, so we leave it alone.")
     return marks

@@ -5,7 +5,7 @@ from typing import Literal
 
 from reconciler.backends.aws.api import Item
 from reconciler.backends.aws.tags import NAT_LABEL, tags_of
-from reconciler.backends.marks import read_volume_marks
+from reconciler.backends.marks import own_volume_marks
 from reconciler.core.model.reports import DiskReport, MachineReport
 from reconciler.core.model.requests import Marks
 
@@ -75,8 +75,7 @@ def attachments(volume: Item) -> list[Item]:
 
 def disk_report(volume: Item, region: str, deployment: str, instance_types: Mapping[str, str]) -> DiskReport:
     """`instance_types` is by instance id, and decides how the device is named."""
-    marks = read_volume_marks(tags_of(volume))
-    ours = marks if marks and marks.deployment == deployment else None
+    ours = own_volume_marks(tags_of(volume), deployment)
     state = _VOLUME_STATES.get(volume["State"], "failed")
     attachment = next(iter(attachments(volume)), {})
     if attachment and state != "failed":

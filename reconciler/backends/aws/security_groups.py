@@ -10,11 +10,11 @@ from typing import NamedTuple
 from reconciler.backends.aws.api import Item, Region, where
 from reconciler.backends.aws.errors import Failure, ignoring, refusal
 from reconciler.backends.aws.tags import combine, owned_by, tag_specifications, tags_of
+from reconciler.backends.cloud_settings import ANYWHERE
 from reconciler.backends.marks import DEPLOYMENT_LABEL
 from reconciler.core.model.outcomes import Unknown
 from reconciler.spec.settings import AwsSettings
 
-_ANYWHERE = "0.0.0.0/0"
 _NOT_YET = ("InvalidGroup.NotFound",)
 _PEER_KEYS = {
     "IpRanges": "CidrIp",
@@ -45,7 +45,7 @@ def ensure_security_group(region: Region, vpc: str, deployment: str, settings: A
 def ensure_open_group(region: Region, vpc: str, deployment: str, settings: AwsSettings, ports: Iterable[int]) -> str:
     ports = sorted(set(ports))
     group = _ensure(region, vpc, _open_prefix(deployment) + "-".join(map(str, ports)), deployment, settings)
-    _let_in(region, group, {Rule("IpRanges", _ANYWHERE, "tcp", (port, port)) for port in ports})
+    _let_in(region, group, {Rule("IpRanges", ANYWHERE, "tcp", (port, port)) for port in ports})
     return str(group["GroupId"])
 
 
@@ -147,11 +147,7 @@ def _change(operation: str, region: Region, group: Item, rule: Rule) -> None:
 
 
 def _ssh_rules(settings: AwsSettings) -> set[Rule]:
-    sources = (_ANYWHERE,) if settings.ssh_from is None else settings.ssh_from
-    try:
-        networks = [ipaddress.ip_network(source, strict=False) for source in sources]
-    except ValueError as error:
-        raise refusal("invalid", f"backends.aws.ssh_from: {error}.") from None
+    networks = map(ipaddress.ip_network, (ANYWHERE,) if settings.ssh_from is None else settings.ssh_from)
     ports = (settings.ssh_port, settings.ssh_port)
     return {Rule("IpRanges" if each.version == 4 else "Ipv6Ranges", str(each), "tcp", ports) for each in networks}
 

@@ -13,7 +13,7 @@ from reconciler.backends.aws.reservations import list_reservations, locate, with
 from reconciler.backends.aws.tags import owned_by, tags_of
 from reconciler.backends.aws.volumes import list_volumes
 from reconciler.backends.failures import or_unreadable
-from reconciler.backends.marks import read_marks, read_volume_marks
+from reconciler.backends.marks import own_marks, read_volume_marks
 from reconciler.core.model.reports import CloudQuery, CloudReport, RegionReport
 
 
@@ -59,7 +59,7 @@ def _holdings(region: Region, deployment: str, external: Sequence[str]) -> Regio
     machines = {
         instance["InstanceId"]: machine_report(instance, region.name, marks)
         for instance in list_instances(region, owned_by(deployment))
-        if (marks := read_marks(tags_of(instance))) and marks.deployment == deployment
+        if (marks := own_marks(tags_of(instance), deployment))
     }
     # Boot disks carry the deployment's name too.
     volumes: list[Item] = [

@@ -5,7 +5,14 @@ from reconciler.backends.aws.errors import Failure, ignoring, refusal
 from reconciler.backends.aws.machines import find_instance
 from reconciler.backends.aws.reports import attachments, disk_report
 from reconciler.backends.aws.tags import combine, owned_by, tag_list, tag_specifications, tags_of
-from reconciler.backends.marks import TOKEN_LABEL, VOLUME_LABEL, VolumeMarks, read_volume_marks, volume_labels
+from reconciler.backends.marks import (
+    TOKEN_LABEL,
+    VOLUME_LABEL,
+    VolumeMarks,
+    own_volume_marks,
+    read_volume_marks,
+    volume_labels,
+)
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import AttachRequest, VolumeRequest
@@ -136,8 +143,8 @@ def _existing(region: Region, request: VolumeRequest) -> Item:
 
 
 def _our_marks(volume: Item, request: VolumeRequest) -> VolumeMarks:
-    marks = read_volume_marks(tags_of(volume))
-    if marks is None or marks.deployment != request.deployment:
+    marks = own_volume_marks(tags_of(volume), request.deployment)
+    if marks is None:
         raise refusal("invalid", f"{volume['VolumeId']} lacks the tags of {request.deployment}, so we leave it alone.")
     return marks
 

@@ -2,6 +2,7 @@
 
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import refusal
+from reconciler.backends.cloud_settings import chosen_image
 from reconciler.core.model.machines import Hardware
 from reconciler.spec.backend_settings import AzureSettings
 
@@ -16,9 +17,7 @@ _KINDS = {
 
 
 def choose(settings: AzureSettings, hardware: Hardware) -> str:
-    if hardware.arch == "arm":
-        return settings.arm_image or ARM
-    return settings.image or GPU if hardware.gpu_count else settings.cpu_image or settings.image or CPU
+    return chosen_image(settings, hardware) or (ARM if hardware.arch == "arm" else GPU if hardware.gpu_count else CPU)
 
 
 def reference(image: str) -> Json:

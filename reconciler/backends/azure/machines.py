@@ -9,7 +9,7 @@ from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import Fault, after_effect, refusal
 from reconciler.backends.azure.prepare import BODY
-from reconciler.backends.marks import machine_labels
+from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import MachineReport
 from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
@@ -95,7 +95,7 @@ def find(account: Account, name: str, expected: Marks) -> Json | None:
     """Refuses a machine that is not the one meant."""
     machine = account.api.find(account.path(names.MACHINES, name), {"$expand": "instanceView"})
     if machine is not None:
-        marks = reports.own_marks(machine, expected.deployment)
+        marks = own_marks(tags_of(machine), expected.deployment)
         if marks is None or marks.token != expected.token:
             raise refusal("invalid", f"the machine {name} does not have our tags, so it is left alone")
     return machine

@@ -1,10 +1,10 @@
 """What we call things on Azure, and how we tag them. A name is what makes a create safe to repeat."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 
 from reconciler.backends.azure.errors import refusal
+from reconciler.backends.digests import digest
 from reconciler.backends.marks import LABEL_PREFIX
 
 MAX_TAGS = 50
@@ -21,13 +21,9 @@ ADDRESSES = "Microsoft.Network/publicIPAddresses"
 ROLE_ASSIGNMENTS = "Microsoft.Authorization/roleAssignments"
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
 def stem(deployment: str) -> str:
     """Begins the name of everything that a deployment makes. At most 29 characters."""
-    return f"{deployment[:20]}-{digest(deployment)}"
+    return f"{deployment[:20]}-{digest(deployment, 8)}"
 
 
 def machine_name(deployment: str, token: str) -> str:

@@ -6,6 +6,7 @@ from reconciler.backends.azure import names
 from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import refusal
+from reconciler.backends.digests import digest
 
 _OPEN = "open-ports"  # the name of that rule
 _OWN_NETWORK = {
@@ -52,7 +53,7 @@ def subnet(account: Account, region: str) -> str:
 def security_group(account: Account, region: str, open_ports: tuple[int, ...]) -> str:
     """An interface has only one, so there is one for each set of open ports."""
     ports = [str(port) for port in sorted(set(open_ports))]
-    name = f"{account.stem}-{region}" + (f"-open-{names.digest(' '.join(ports))}" if ports else "")
+    name = f"{account.stem}-{region}" + (f"-open-{digest(' '.join(ports), 8)}" if ports else "")
     path = account.path(names.SECURITY_GROUPS, name)
     account.memo.get(path, lambda: _write(account, path, region, ports, account.find_ours(path)))
     return path

@@ -10,6 +10,7 @@ from reconciler.backends.azure.account import Account
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import refusal
 from reconciler.backends.azure.stock import Size
+from reconciler.backends.digests import digest
 from reconciler.backends.marks import machine_labels
 from reconciler.backends.user_data import cloud_config
 from reconciler.core.model.requests import LaunchRequest
@@ -106,7 +107,7 @@ def _network_profile(
 def _placement(account: Account, request: LaunchRequest, size: Size) -> Json:
     """InfiniBand joins only the machines of one availability set, and that takes no spot machine."""
     region = request.offer.region
-    name = f"{account.stem}-{region}-{names.digest(request.cluster or '')}"
+    name = f"{account.stem}-{region}-{digest(request.cluster or '', 8)}"
     group = account.ensure(names.PROXIMITY_GROUPS, name, region, properties={"proximityPlacementGroupType": "Standard"})
     near = {"proximityPlacementGroup": {"id": group}}
     if request.offer.spot or not size.has("RdmaEnabled"):

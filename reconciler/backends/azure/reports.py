@@ -8,14 +8,9 @@ from reconciler.backends.azure import names
 from reconciler.backends.azure.account import tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import NO_CAPACITY, one_line
-from reconciler.backends.marks import read_marks, read_volume_marks
+from reconciler.backends.marks import own_volume_marks
 from reconciler.core.model.reports import DiskReport, MachineReport
 from reconciler.core.model.requests import Marks
-
-
-def own_marks(machine: Json, deployment: str) -> Marks | None:
-    marks = read_marks(tags_of(machine))
-    return marks if marks and marks.deployment == deployment else None
 
 
 def machine_report(machine: Json, marks: Marks) -> MachineReport:
@@ -78,9 +73,7 @@ def slot_of(disk: Json, machine: Json | None) -> Json | None:
 
 def disk_report(disk: Json, cloud_id: str, deployment: str, machines: list[Json]) -> DiskReport:
     """`machines` are ours, and include any that is being given the disk or still has it."""
-    marks = read_volume_marks(tags_of(disk))
-    if marks and marks.deployment != deployment:
-        marks = None
+    marks = own_volume_marks(tags_of(disk), deployment)
     properties, region, holder = disk["properties"], disk["location"].lower(), disk.get("managedBy") or ""
     name, token = (marks.name, marks.token) if marks else (None, None)
     report = DiskReport(cloud_id, region, region, properties.get("diskSizeGB", 0), "available", name, token)

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from reconciler.backends.azure import disks, names, reports, reservations
-from reconciler.backends.azure.account import Account
+from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.failures import or_unreadable
+from reconciler.backends.marks import own_marks
 from reconciler.backends.memo import Memo
 from reconciler.core.model.reports import CloudQuery, CloudReport, DiskReport, MachineReport, RegionReport, Unreadable
 
@@ -38,7 +39,7 @@ class _Survey:
         listed = account.api.items(account.regional(region, "virtualMachines"))
         # A list that changes between two pages can repeat an item.
         ours = {one["name"]: one for one in listed if names.same(one["id"], account.path(names.MACHINES, one["name"]))}
-        marked = [(one, marks) for one in ours.values() if (marks := reports.own_marks(one, account.deployment))]
+        marked = [(one, marks) for one in ours.values() if (marks := own_marks(tags_of(one), account.deployment))]
         machines = (
             self._with_addresses(reports.machine_report(self._with_status(one), marks)) for one, marks in marked
         )

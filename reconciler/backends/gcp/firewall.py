@@ -1,18 +1,18 @@
 """Our firewall rules: SSH from `ssh_from`, everything between our machines, a machine's open ports, and no more."""
 
-import ipaddress
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from google.cloud.compute_v1 import Allowed, Denied, Firewall
 
+from reconciler.backends.cloud_settings import ANYWHERE, ssh_sources
+from reconciler.backends.digests import digest
 from reconciler.backends.gcp import names
 from reconciler.backends.gcp.api import Api
 from reconciler.backends.gcp.errors import refusal
 from reconciler.spec.settings import GcpSettings
 
-ANYWHERE = "0.0.0.0/0"
 # Beats the default network's rules (65534), which open SSH to all, and yields to any that a team has written.
 DENY_PRIORITY = 65000
 ALLOW_PRIORITY = 1000
@@ -27,7 +27,7 @@ def open_ports(api: Api, deployment: str, network: str, region: str, ports: Iter
 
     def rule(port: int) -> Firewall:
         tag, allowed = names.open_tag(deployment, port), Allowed(I_p_protocol="tcp", ports=[str(port)])
-        name = f"{tag}-{names.digest(region, 6)}"
+        name = f"{tag}-{digest(region, 6)}"
         return _rule(deployment, network, name, tag, ALLOW_PRIORITY, source_ranges=[ANYWHERE], allowed=[allowed])
 
     _write(api, deployment, [rule(port) for port in sorted(set(ports))])
@@ -62,7 +62,7 @@ def converge_existing(api: Api, deployment: str, settings: GcpSettings, rules: l
 
 
 def opened_for(region: str, rules: list[Firewall]) -> list[Firewall]:
-    return [rule for rule in rules if re.fullmatch(rf".*-open-\d+-{names.digest(region, 6)}-\w+", rule.name)]
+    return [rule for rule in rules if re.fullmatch(rf".*-open-\d+-{digest(region, 6)}-\w+", rule.name)]
 
 
 def remove(api: Api, rules: Iterable[Firewall]) -> None:
@@ -82,7 +82,7 @@ def _rules(deployment: str, settings: GcpSettings, network: str) -> list[Firewal
 
     ssh = Allowed(I_p_protocol="tcp", ports=[str(settings.ssh_port)])
     return [
-        rule("ssh", ALLOW_PRIORITY, source_ranges=_ssh_sources(settings), allowed=[ssh]),
+        rule("ssh", ALLOW_PRIORITY, source_ranges=sorted(map(str, ssh_sources("gcp", settings))), allowed=[ssh]),
         rule("within", ALLOW_PRIORITY, source_tags=[tag], allowed=[Allowed(I_p_protocol="all")]),
         rule("deny", DENY_PRIORITY, source_ranges=[ANYWHERE], denied=[Denied(I_p_protocol="all")]),
     ]
@@ -90,7 +90,7 @@ def _rules(deployment: str, settings: GcpSettings, network: str) -> list[Firewal
 
 def _rule(deployment: str, network: str, name: str, tag: str, priority: int, **fields: object) -> Firewall:
     return Firewall(
-        name=f"{name}-{names.digest(network, 6)}",
+        name=f"{name}-{digest(network, 6)}",
         description=names.signature(deployment),
         network=network,
         direction="INGRESS",
@@ -99,16 +99,6 @@ def _rule(deployment: str, network: str, name: str, tag: str, priority: int, **f
         target_tags=[tag],
         **fields,
     )
-
-
-def _ssh_sources(settings: GcpSettings) -> list[str]:
-    """Never empty, which GCP would read as anywhere. Our machines have no IPv6 address."""
-    if settings.ssh_from is None:
-        return [ANYWHERE]
-    ranges = [ipaddress.ip_network(text, strict=False) for text in settings.ssh_from]
-    if sources := sorted({str(source) for source in ranges if source.version == 4}):
-        return sources
-    raise refusal("invalid", "backends.gcp.ssh_from has no IPv4 range, so nothing could reach a machine")
 
 
 def _meaning(rule: Firewall) -> tuple[object, ...]:

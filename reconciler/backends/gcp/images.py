@@ -4,6 +4,7 @@ import re
 
 from google.cloud.compute_v1 import Image
 
+from reconciler.backends.cloud_settings import chosen_image
 from reconciler.backends.gcp.api import Api
 from reconciler.backends.gcp.errors import refusal
 from reconciler.backends.gcp.facts import FACTS
@@ -23,9 +24,7 @@ def choose(settings: GcpSettings, offer: Offer) -> str:
         raise refusal("invalid", problem)
     hardware = offer.hardware
     default = GPU_IMAGE if hardware.gpu_count else CPU_IMAGE
-    if hardware.arch == "arm":
-        return settings.arm_image or default.format("arm64")
-    return (None if hardware.gpu_count else settings.cpu_image) or settings.image or default.format("amd64")
+    return chosen_image(settings, hardware) or default.format("arm64" if hardware.arch == "arm" else "amd64")
 
 
 def look_up(api: Api, written: str, arch: str) -> Image:

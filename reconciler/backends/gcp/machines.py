@@ -9,7 +9,7 @@ from reconciler.backends.gcp import names, reports
 from reconciler.backends.gcp.api import Api, is_running
 from reconciler.backends.gcp.errors import Fault, operation_fault, refusal
 from reconciler.backends.gcp.prepare import BODY
-from reconciler.backends.marks import machine_labels
+from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.core.model.outcomes import Refused, Unknown
 from reconciler.core.model.reports import MachineReport
 from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
@@ -158,7 +158,7 @@ def find(api: Api, machine: MachineRef) -> Instance | None:
 
 
 def _owned(instance: Instance, expected: Marks) -> Marks:
-    marks = reports.own_marks(instance, expected.deployment)
+    marks = own_marks(instance.labels, expected.deployment)
     if marks is None or marks.token != expected.token:
         raise refusal("invalid", f"the machine {instance.name} does not have our labels, so it is left alone")
     return marks

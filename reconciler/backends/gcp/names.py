@@ -1,18 +1,14 @@
 """What we call things on GCP, and how it spells its own. A name is what makes a create safe to repeat."""
 
-import hashlib
 import re
 import uuid
 from collections.abc import Mapping
 
+from reconciler.backends.digests import digest
 from reconciler.backends.gcp.errors import refusal
 from reconciler.backends.marks import LABEL_PREFIX
 
 MAX_LABELS = 64
-
-
-def digest(text: str, length: int) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def stem(deployment: str) -> str:

@@ -2,6 +2,7 @@
 
 from google.cloud.compute_v1 import ResourcePolicy, ResourcePolicyGroupPlacementPolicy
 
+from reconciler.backends.digests import digest
 from reconciler.backends.gcp import names
 from reconciler.backends.gcp.api import Api
 from reconciler.backends.gcp.errors import Fault
@@ -11,7 +12,7 @@ def ensure(api: Api, deployment: str, cluster: str, zone: str) -> str:
     """Returns the policy's path. It has no machine count, so the cluster can grow."""
     region = names.region_of(zone)
     policy = ResourcePolicy(
-        name=f"{names.stem(deployment)}-{names.digest(f'{cluster}/{zone}', 12)}",
+        name=f"{names.stem(deployment)}-{digest(f'{cluster}/{zone}', 12)}",
         description=names.signature(deployment),
         group_placement_policy=ResourcePolicyGroupPlacementPolicy(collocation="COLLOCATED"),
     )

@@ -11,7 +11,7 @@ from reconciler.backends.gcp import series
 from reconciler.backends.gcp.api import is_running
 from reconciler.backends.gcp.errors import operation_fault
 from reconciler.backends.gcp.names import is_about, leaf, region_of
-from reconciler.backends.marks import read_marks, read_volume_marks
+from reconciler.backends.marks import own_volume_marks
 from reconciler.core.model.reports import DiskReport, MachineReport
 from reconciler.core.model.requests import Marks
 
@@ -35,11 +35,6 @@ _END_CAUSES: dict[str, EndCause] = {
     "compute.instances.terminateOnHostMaintenance": "interrupted",
     "compute.instances.guestTerminate": "shut-down",
 }
-
-
-def own_marks(instance: Instance, deployment: str) -> Marks | None:
-    marks = read_marks(instance.labels)
-    return marks if marks and marks.deployment == deployment else None
 
 
 def machine_report(instance: Instance, marks: Marks, history: Sequence[Operation] = ()) -> MachineReport:
@@ -88,9 +83,7 @@ def added_gpus(instance_type: str, accelerators: Sequence[AcceleratorConfig]) ->
 
 def disk_report(disk: Disk, deployment: str, operations: Sequence[Operation] = ()) -> DiskReport:
     """`operations` are on any of our machines."""
-    marks = read_volume_marks(disk.labels)
-    if marks and marks.deployment != deployment:
-        marks = None
+    marks = own_volume_marks(disk.labels, deployment)
     report = DiskReport(
         cloud_id=disk.name,
         region=region_of(disk.zone),

@@ -11,7 +11,7 @@ from reconciler.backends.gcp import names, reports, reservations
 from reconciler.backends.gcp.api import Api, Listing, each
 from reconciler.backends.gcp.errors import Fault
 from reconciler.backends.gcp.names import leaf, region_of
-from reconciler.backends.marks import DEPLOYMENT_LABEL
+from reconciler.backends.marks import DEPLOYMENT_LABEL, own_marks
 from reconciler.core.model.reports import CloudQuery, CloudReport, DiskReport, MachineReport, RegionReport, Unreadable
 from reconciler.core.model.requests import Marks
 
@@ -100,7 +100,7 @@ def _machines(deployment: str, instances: Listing, operations: list[Operation]) 
     # A list that changes between two pages can repeat an item.
     for place, instance in {(leaf(found.zone), found.name): found for found in instances.items}.items():
         history = histories.pop(place, [])
-        if marks := reports.own_marks(instance, deployment):
+        if marks := own_marks(instance.labels, deployment):
             yield reports.machine_report(instance, marks, history)
 
     # A machine that GCP took away, or accepted and could not make, leaves only its name, which holds the token.

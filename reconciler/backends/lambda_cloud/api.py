@@ -5,9 +5,9 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from reconciler.backends.failures import CallFailed
+from reconciler.backends.failures import CallFailed, refusal
 from reconciler.backends.http_api import HttpApi
-from reconciler.backends.lambda_cloud.errors import explain, is_missing, refusal
+from reconciler.backends.lambda_cloud.errors import explain, is_missing
 from reconciler.backends.lambda_cloud.replies import Launched
 from reconciler.backends.pacing import Clock, Pacer, Rate
 from reconciler.core.model.outcomes import Unknown

@@ -4,10 +4,9 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from reconciler.backends.failures import CallFailed, or_unreadable, outcome_of
+from reconciler.backends.failures import CallFailed, or_unreadable, outcome_of, refusal
 from reconciler.backends.lambda_cloud import file_systems, firewall, images, machines, ssh_keys
 from reconciler.backends.lambda_cloud.api import Api
-from reconciler.backends.lambda_cloud.errors import refusal
 from reconciler.backends.lambda_cloud.replies import Capacity, Image, Ruleset
 from reconciler.backends.lambda_cloud.survey import survey
 from reconciler.backends.memo import Memo

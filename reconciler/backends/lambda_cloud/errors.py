@@ -40,10 +40,6 @@ def explain(reply: requests.Response) -> Refused | Unknown:
     return Refused(kind, message, everywhere=kind == "quota")
 
 
-def refusal(kind: RefusalKind, message: str) -> CallFailed:
-    return CallFailed(Refused(kind, message))
-
-
 def code_of(failure: CallFailed) -> str:
     return _error_in(failure.reply).code if isinstance(failure, ErrorReply) else ""
 

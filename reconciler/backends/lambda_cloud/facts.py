@@ -9,7 +9,7 @@ FACTS = BackendFacts(
     name="lambda",
     aliases=("lambdalabs", "lambda_cloud"),
     settings=LambdaSettings,
-    variables="LAMBDA_API_KEY|RECONCILER_LAMBDA_URL",
+    variables="LAMBDA_API_KEY",
     volumes=VolumeFacts(price=0.20, at_launch=True, growable=False, renamable=False, longest_name=LONGEST_NAME),
     catalog="lambdalabs",
     zones=False,

@@ -1,12 +1,12 @@
 """Volumes. A file system has no tags and no size, so its name holds our marks: the volume, the owner and the token."""
 
-import hashlib
 import re
 import string
 
-from reconciler.backends.failures import CallFailed
+from reconciler.backends.digests import digest
+from reconciler.backends.failures import CallFailed, refusal
 from reconciler.backends.lambda_cloud.api import Api
-from reconciler.backends.lambda_cloud.errors import code_of, refusal
+from reconciler.backends.lambda_cloud.errors import code_of
 from reconciler.backends.lambda_cloud.facts import LONGEST_NAME
 from reconciler.backends.lambda_cloud.replies import FileSystem
 from reconciler.core.model.outcomes import Unknown
@@ -63,4 +63,4 @@ def names_of(api: Api, volumes: tuple[VolumeRequest, ...]) -> list[str]:
 
 
 def _owner(deployment: str) -> str:
-    return hashlib.sha256(deployment.encode()).hexdigest()[:8]
+    return digest(deployment, 8)

@@ -1,9 +1,10 @@
 """Our ruleset in each region, which lets SSH in. It adds to the account's global rules, which are never changed."""
 
-from ipaddress import IPv4Network, ip_network
+from ipaddress import IPv4Network
 
+from reconciler.backends.cloud_settings import ssh_sources
+from reconciler.backends.failures import CallFailed
 from reconciler.backends.lambda_cloud.api import Api
-from reconciler.backends.lambda_cloud.errors import refusal
 from reconciler.backends.lambda_cloud.replies import GlobalRules, Rule, Ruleset
 from reconciler.spec.backend_settings import CloudSettings
 
@@ -36,9 +37,10 @@ def global_rules(api: Api) -> list[Rule]:
 
 def why_open(region: str, settings: CloudSettings, everywhere: list[Rule]) -> str:
     """Why `ssh_from` would not hold for a machine there; empty if it would. `everywhere` are the global rules."""
-    sources, port = _sources(settings), settings.ssh_port
-    if not sources:
-        return "backends.lambda.ssh_from has no IPv4 range, so nothing could reach a machine; add one"
+    try:
+        sources, port = ssh_sources("lambda", settings), settings.ssh_port
+    except CallFailed as failure:
+        return str(failure)
     if region == NO_FIREWALL and not any(source.prefixlen == 0 for source in sources):
         return f"lambda has no firewall in {region}, so ssh_from cannot hold there; use another region"
     for rule in everywhere:
@@ -56,13 +58,6 @@ def _name(deployment: str) -> str:
     return f"reconciler-{deployment}"
 
 
-def _sources(settings: CloudSettings) -> list[IPv4Network]:
-    texts = ("0.0.0.0/0",) if settings.ssh_from is None else settings.ssh_from
-    return sorted({one for text in texts if isinstance(one := ip_network(text, strict=False), IPv4Network)})
-
-
 def _rules(settings: CloudSettings) -> list[dict[str, object]]:
-    if not (sources := _sources(settings)):
-        raise refusal("invalid", why_open("", settings, []))
     ssh = {"protocol": "tcp", "port_range": [settings.ssh_port] * 2, "description": "SSH"}
-    return [{**ssh, "source_network": str(source)} for source in sources]
+    return [{**ssh, "source_network": str(source)} for source in ssh_sources("lambda", settings)]

@@ -1,6 +1,6 @@
 """The image that the settings name, by its family or id. With none, Lambda boots its latest Lambda Stack."""
 
-from reconciler.backends.lambda_cloud.errors import refusal
+from reconciler.backends.failures import refusal
 from reconciler.backends.lambda_cloud.replies import Image
 from reconciler.spec.backend_settings import CloudSettings
 

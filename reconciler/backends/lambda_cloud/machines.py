@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
-from reconciler.backends.failures import CallFailed
+from reconciler.backends.failures import CallFailed, refusal
 from reconciler.backends.lambda_cloud.api import Api
-from reconciler.backends.lambda_cloud.errors import is_missing, refusal
+from reconciler.backends.lambda_cloud.errors import is_missing
 from reconciler.backends.lambda_cloud.replies import Instance, Terminated
-from reconciler.backends.marks import LABEL_PREFIX, machine_labels, read_marks
+from reconciler.backends.marks import LABEL_PREFIX, machine_labels, own_marks
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import MachineReport
 from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
@@ -37,8 +37,8 @@ def check_tags(tags: Mapping[str, str]) -> None:
 def report_of(instance: Instance, deployment: str) -> MachineReport | None:
     """None if it is not this deployment's."""
     tags = {tag.key: tag.value for tag in instance.tags or ()}
-    marks = read_marks(tags)
-    if marks is None or marks.deployment != deployment:
+    marks = own_marks(tags, deployment)
+    if marks is None:
         return None
     if name := re.fullmatch(r"reconciler-(.+)-([0-9]+)", instance.name or ""):
         marks = replace(marks, fleet=name[1], number=int(name[2]))

@@ -1,8 +1,8 @@
 """The account's copy of our public key. A launch has to name one, and it shows that the account is the one we used."""
 
-import hashlib
 import re
 
+from reconciler.backends.digests import digest
 from reconciler.backends.lambda_cloud.api import Api
 from reconciler.backends.lambda_cloud.replies import SshKey
 
@@ -14,7 +14,7 @@ def ours(api: Api, deployment: str) -> list[SshKey]:
 
 def register(api: Api, deployment: str, public_key: str) -> str:
     """Gives its name, which changes with the key."""
-    name = f"reconciler-{deployment}-{hashlib.sha256(public_key.encode()).hexdigest()[:8]}"
+    name = f"reconciler-{deployment}-{digest(public_key, 8)}"
     if name not in (key.name for key in ours(api, deployment)):
         api.write(object, "POST", "/ssh-keys", {"name": name, "public_key": public_key})
     return name

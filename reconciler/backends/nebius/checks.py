@@ -6,7 +6,9 @@ from functools import partial
 from nebius.api.nebius.iam import v2 as iam
 from nebius.api.nebius.quotas import v1 as quotas
 
-from reconciler.backends.nebius import firewall, names, stock
+from reconciler.backends.cloud_settings import ssh_sources
+from reconciler.backends.failures import CallFailed
+from reconciler.backends.nebius import names, stock
 from reconciler.backends.nebius.api import Service
 from reconciler.backends.nebius.errors import Fault
 from reconciler.backends.nebius.tenant import Tenant
@@ -43,8 +45,8 @@ def _settings(tenant: Tenant) -> Iterator[Finding]:
     """What `prepare` would refuse before it makes a call."""
     try:
         names.with_tags({}, tenant.settings.tags or {})
-        firewall.ssh_sources(tenant.settings)
-    except Fault as fault:
+        ssh_sources("nebius", tenant.settings)
+    except CallFailed as fault:
         yield Finding("settings", "failed", str(fault))
 
 

@@ -2,6 +2,7 @@
 
 from nebius.api.nebius.compute import v1 as compute
 
+from reconciler.backends.digests import digest
 from reconciler.backends.nebius import names, stock
 from reconciler.backends.nebius.errors import Fault, refusal
 from reconciler.backends.nebius.tenant import Tenant
@@ -12,7 +13,7 @@ from reconciler.core.model.requests import LaunchRequest
 def ensure(tenant: Tenant, request: LaunchRequest, platform: str, reserved_fabric: str) -> str:
     """Its id. One that exists is kept, as its machines cannot move to another fabric."""
     project = tenant.project_id(request.offer.region)
-    ending = "ib-" + names.digest(f"{request.cluster} {platform} {reserved_fabric}", 12)
+    ending = "ib-" + digest(f"{request.cluster} {platform} {reserved_fabric}", 12)
     metadata = names.shared_metadata(tenant.deployment, project, ending)
 
     def find_or_make() -> str:
@@ -48,7 +49,7 @@ def _choose(tenant: Tenant, request: LaunchRequest, platform: str) -> str:
         most = max(machines or 0 for machines in room.values())
         message = f"no fabric in {offer.region} has room for {request.together} of {offer.instance_type}, only {most}"
         raise Fault(Refused("stock-out", message, room=most))
-    return max(fitting, key=lambda fabric: (room[fabric] or 0, names.digest(request.marks.token + fabric, 8)))
+    return max(fitting, key=lambda fabric: (room[fabric] or 0, digest(request.marks.token + fabric, 8)))
 
 
 def _listed(platform: str, region: str) -> dict[str, int | None]:

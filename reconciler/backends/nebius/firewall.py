@@ -1,32 +1,31 @@
 """Our security groups. One lets in SSH from `ssh_from` and our other machines, and one a machine's open ports."""
 
-import ipaddress
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from nebius.api.nebius.compute import v1 as compute
 from nebius.api.nebius.vpc import v1 as vpc
 
+from reconciler.backends.cloud_settings import ANYWHERE, ssh_sources
+from reconciler.backends.digests import digest
 from reconciler.backends.nebius import names
 from reconciler.backends.nebius.errors import refusal
 from reconciler.backends.nebius.tenant import Tenant
-from reconciler.spec.backend_settings import NebiusSettings
 
 T = TypeVar("T")
 
-_ANYWHERE = "0.0.0.0/0"
 _MOST_IN_A_RULE = 8  # ranges, or ports
 Rules = dict[str, vpc.SecurityRuleSpec]  # by a name that follows from the rule, as a rule cannot be edited
 
 
 def base_group(tenant: Tenant, project: str, network: str) -> str:
-    sources = ssh_sources(tenant.settings)
+    sources = sorted(map(str, ssh_sources("nebius", tenant.settings)))
     group = _group(tenant, project, network, _base_ending(network))
     port = tenant.settings.ssh_port
     rules = {
         "within": _allow(ingress=vpc.RuleIngress(source_security_group_id=group)),
-        "out": _allow(egress=vpc.RuleEgress(destination_cidrs=[_ANYWHERE])),
-        **{f"ssh-{names.digest(f'{part} {port}', 12)}": _tcp(part, [port]) for part in _parts(sources)},
+        "out": _allow(egress=vpc.RuleEgress(destination_cidrs=[ANYWHERE])),
+        **{f"ssh-{digest(f'{part} {port}', 12)}": _tcp(part, [port]) for part in _parts(sources)},
     }
     _converge(tenant, group, rules)
     return group
@@ -34,8 +33,8 @@ def base_group(tenant: Tenant, project: str, network: str) -> str:
 
 def open_group(tenant: Tenant, project: str, network: str, ports: tuple[int, ...]) -> str:
     wanted = sorted(set(ports))
-    group = _group(tenant, project, network, "open-" + names.digest(f"{network} {wanted}", 12))
-    _converge(tenant, group, {f"from-{part[0]}": _tcp([_ANYWHERE], part) for part in _parts(wanted)})
+    group = _group(tenant, project, network, "open-" + digest(f"{network} {wanted}", 12))
+    _converge(tenant, group, {f"from-{part[0]}": _tcp([ANYWHERE], part) for part in _parts(wanted)})
     return group
 
 
@@ -55,7 +54,7 @@ def clean_up(tenant: Tenant, project: str, instances: list[compute.Instance], ev
 
 
 def _base_ending(network: str) -> str:
-    return f"ssh-{names.digest(network, 12)}"
+    return f"ssh-{digest(network, 12)}"
 
 
 def _group(tenant: Tenant, project: str, network: str, ending: str) -> str:
@@ -87,12 +86,3 @@ def _tcp(sources: Sequence[str], ports: Sequence[int]) -> vpc.SecurityRuleSpec:
 
 def _parts(items: list[T]) -> Iterator[list[T]]:
     return (items[start : start + _MOST_IN_A_RULE] for start in range(0, len(items), _MOST_IN_A_RULE))
-
-
-def ssh_sources(settings: NebiusSettings) -> list[str]:
-    if settings.ssh_from is None:
-        return [_ANYWHERE]
-    ranges = [ipaddress.ip_network(text, strict=False) for text in settings.ssh_from]
-    if sources := sorted({str(source) for source in ranges if source.version == 4}):
-        return sources
-    raise refusal("invalid", "backends.nebius.ssh_from has no IPv4 range, so nothing could reach a machine")

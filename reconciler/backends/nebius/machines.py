@@ -8,7 +8,7 @@ from grpc import StatusCode
 from nebius.api.nebius.common.v1 import Operation
 from nebius.api.nebius.compute import v1 as compute
 
-from reconciler.backends.marks import machine_labels
+from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.backends.nebius import reports
 from reconciler.backends.nebius.api import after_effect
 from reconciler.backends.nebius.errors import Fault, operation_fault, refusal
@@ -107,7 +107,7 @@ def find(tenant: Tenant, machine: MachineRef) -> compute.Instance | None:
 
 
 def _owned(instance: compute.Instance, expected: Marks) -> Marks:
-    marks = reports.own_marks(instance, expected.deployment)
+    marks = own_marks(instance.metadata.labels, expected.deployment)
     if marks is None or marks.token != expected.token:
         raise refusal("invalid", f"the machine {instance.metadata.id} does not have our labels, so it is left alone")
     return marks

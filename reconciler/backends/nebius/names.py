@@ -1,16 +1,12 @@
 """What we call things on Nebius. A name is unique in its project, which makes a create safe to repeat."""
 
-import hashlib
 from collections.abc import Mapping
 
 from nebius.api.nebius.common.v1 import ResourceMetadata
 
+from reconciler.backends.digests import digest
 from reconciler.backends.marks import DEPLOYMENT_LABEL, LABEL_PREFIX
 from reconciler.backends.nebius.errors import refusal
-
-
-def digest(text: str, length: int) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def name_of(deployment: str, ending: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
+from reconciler.backends.cloud_settings import chosen_image
 from reconciler.backends.marks import machine_labels
 from reconciler.backends.nebius import clusters, firewall, names, reservations, stock
 from reconciler.backends.nebius.errors import refusal
@@ -93,10 +94,8 @@ def _boot_disk(request: LaunchRequest, machine: ResourceMetadata, settings: Nebi
 
 
 def _image(settings: NebiusSettings, offer: Offer) -> str:
+    if image := chosen_image(settings, offer.hardware):
+        return image
     if offer.hardware.arch == "arm":
-        if settings.arm_image is None:
-            raise refusal("invalid", f"{offer.instance_type} is an Arm machine; set backends.nebius.arm_image")
-        return settings.arm_image
-    return (
-        settings.image or GPU_IMAGE if offer.hardware.gpu_count else settings.cpu_image or settings.image or CPU_IMAGE
-    )
+        raise refusal("invalid", f"{offer.instance_type} is an Arm machine; set backends.nebius.arm_image")
+    return GPU_IMAGE if offer.hardware.gpu_count else CPU_IMAGE

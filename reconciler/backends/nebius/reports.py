@@ -7,7 +7,7 @@ from typing import Literal
 
 from nebius.api.nebius.compute import v1 as compute
 
-from reconciler.backends.marks import read_marks, read_volume_marks
+from reconciler.backends.marks import own_volume_marks
 from reconciler.backends.nebius import names
 from reconciler.backends.nebius.errors import operation_fault
 from reconciler.backends.nebius.tenant import Tenant
@@ -33,11 +33,6 @@ _DISK_STATES: dict[DiskState, Literal["creating", "deleting", "failed"]] = {
     DiskState.DELETING: "deleting",
     DiskState.ERROR: "failed",
 }
-
-
-def own_marks(instance: compute.Instance, deployment: str) -> Marks | None:
-    marks = read_marks(instance.metadata.labels)
-    return marks if marks and marks.deployment == deployment else None
 
 
 def as_shown(instance: compute.Instance, marks: Marks, region: str) -> MachineReport:
@@ -94,8 +89,7 @@ def wants(instance: compute.Instance, disk_id: str) -> compute.AttachedDiskSpec 
 def disk_report(disk: compute.Disk, deployment: str, region: str, instances: Iterable[compute.Instance]) -> DiskReport:
     """A machine's spec says which disks it should have, and a disk's status which machine has it."""
     disk_id, holder = disk.metadata.id, disk.status.read_write_attachment or None
-    marks = read_volume_marks(disk.metadata.labels)
-    marks = marks if marks and marks.deployment == deployment else None
+    marks = own_volume_marks(disk.metadata.labels, deployment)
     report = DiskReport(
         disk_id,
         region,

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from reconciler.backends.failures import or_unreadable
+from reconciler.backends.marks import own_marks
 from reconciler.backends.nebius import reports, reservations
 from reconciler.backends.nebius.tenant import Tenant
 from reconciler.core.model.reports import CloudQuery, CloudReport, RegionReport
@@ -25,7 +26,7 @@ def _region(tenant: Tenant, query: CloudQuery, region: str) -> RegionReport:
     # A list that changes between two pages can repeat an item.
     instances = {one.metadata.id: one for one in tenant.instances.all(project)}.values()
     disks = {one.metadata.id: one for one in tenant.disks.all(project)}.values()
-    ours = [(one, marks) for one in instances if (marks := reports.own_marks(one, tenant.deployment))]
+    ours = [(one, marks) for one in instances if (marks := own_marks(one.metadata.labels, tenant.deployment))]
     seen = (reports.disk_report(one, tenant.deployment, region, (one for one, _ in ours)) for one in disks)
     return RegionReport(
         tuple(reports.machine_report(tenant, one, marks, region) for one, marks in ours),

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import requests
 
 from reconciler.backends.failures import CallFailed
-from reconciler.backends.http_api import HttpApi
+from reconciler.backends.http_api import ErrorReply, HttpApi
 from reconciler.backends.pacing import Clock, Pacer
 from reconciler.core.model.outcomes import RefusalKind, Refused, Unknown
 
@@ -22,7 +22,6 @@ _WORDS: dict[RefusalKind, str] = {
     "stock-out": "no (longer any )?instances|not have the resources|capacity|could not be placed|not enough free",
 }
 _REMEDIES = {"denied": "check RUNPOD_API_KEY and its permissions", "balance": "add credit, or raise the spending limit"}
-_NOT_FOUND = "RunPod answered 404"
 
 
 class Api:
@@ -37,8 +36,8 @@ class Api:
         """None if there is no such thing."""
         try:
             return self.call(method, path_of(collection, cloud_id))
-        except CallFailed as failure:
-            if str(failure).startswith(_NOT_FOUND):
+        except ErrorReply as failure:
+            if failure.kind is not None and failure.reply.status_code == 404:
                 return None
             raise
 
@@ -59,10 +58,6 @@ class Api:
 
 def path_of(collection: str, cloud_id: str) -> str:
     return f"{collection}/{quote(cloud_id, safe='')}"
-
-
-def refusal(kind: RefusalKind, message: str) -> CallFailed:
-    return CallFailed(Refused(kind, message))
 
 
 def _explain(reply: requests.Response) -> Refused | Unknown:

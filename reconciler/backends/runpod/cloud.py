@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 from typing import cast
 
-from reconciler.backends.failures import CallFailed, or_unreadable, outcome_of
+from reconciler.backends.failures import CallFailed, or_unreadable, outcome_of, refusal
 from reconciler.backends.pacing import Clock
 from reconciler.backends.protocol import BackendContext
-from reconciler.backends.runpod.api import Api, refusal
+from reconciler.backends.runpod.api import Api
 from reconciler.backends.runpod.launch import pod_request
 from reconciler.backends.runpod.marker import Marker
 from reconciler.backends.runpod.pods import marks_of, report_of
@@ -75,7 +75,7 @@ class RunpodCloud:
     def _ours(self, machine: MachineRef) -> MachineReport | None:
         if (pod := self._api.find("GET", "pods", machine.cloud_id)) is None:
             return None
-        if (marks := marks_of(pod)) is None or marks.deployment != machine.marks.deployment:
+        if (marks := marks_of(pod, machine.marks.deployment)) is None:
             raise refusal("invalid", f"pod {machine.cloud_id} does not bear this deployment's marks")
         return report_of(pod, marks)
 

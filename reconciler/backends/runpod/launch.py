@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from urllib.parse import urlencode
 
+from reconciler.backends.failures import refusal
 from reconciler.backends.marks import LABEL_PREFIX, machine_labels
-from reconciler.backends.runpod.api import Item, refusal
+from reconciler.backends.runpod.api import Item
 from reconciler.backends.runpod.pods import ASKED, LABELS
 from reconciler.backends.runpod.volumes import folder_of
 from reconciler.core.model.machines import Offer

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 from urllib.parse import parse_qsl
 
-from reconciler.backends.marks import read_marks
+from reconciler.backends.marks import own_marks
 from reconciler.backends.runpod.api import Item
 from reconciler.core.model.reports import MachineReport
 from reconciler.core.model.requests import Marks
@@ -19,8 +19,8 @@ _STATES: dict[str, Literal["running", "stopped", "gone"]] = {
 }
 
 
-def marks_of(pod: Item) -> Marks | None:
-    return read_marks(_variable(pod, LABELS))
+def marks_of(pod: Item, deployment: str) -> Marks | None:
+    return own_marks(_variable(pod, LABELS), deployment)
 
 
 def volumes_of(pod: Item) -> tuple[str, ...]:

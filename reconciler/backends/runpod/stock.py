@@ -1,7 +1,8 @@
 """What RunPod has just now."""
 
+from reconciler.backends.failures import refusal
 from reconciler.backends.memo import Memo
-from reconciler.backends.runpod.api import Api, Item, refusal
+from reconciler.backends.runpod.api import Api, Item
 from reconciler.core.model.machines import Offer
 from reconciler.core.model.reports import RegionStock
 from reconciler.spec.backend_settings import is_country

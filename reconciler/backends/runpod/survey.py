@@ -43,7 +43,7 @@ class Survey:
         reports = [
             report_of(pod, renamed(marks, names.get(pod["id"], "")))
             for pod in self._api.listing("pods", "pods")
-            if (marks := marks_of(pod)) and marks.deployment == self._deployment
+            if (marks := marks_of(pod, self._deployment))
         ]
         # Should RunPod's rate limit cut these short, it is the newest whose addresses are not on record yet.
         with ThreadPoolExecutor(8) as pool:

@@ -2,7 +2,8 @@
 
 import re
 
-from reconciler.backends.runpod.api import Api, Item, path_of, refusal
+from reconciler.backends.failures import refusal
+from reconciler.backends.runpod.api import Api, Item, path_of
 from reconciler.backends.runpod.pods import volumes_of
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import VolumeRequest
