@@ -5,6 +5,7 @@ from functools import partial
 
 from reconciler.backends.azure import images, names, network, rights, self_shutdown
 from reconciler.backends.azure.account import Account
+from reconciler.backends.cloud_settings import ssh_sources
 from reconciler.backends.failures import CallFailed
 from reconciler.core.model.findings import Finding
 
@@ -47,7 +48,7 @@ def _settings(account: Account) -> Iterator[Finding]:
         for image in filter(None, (settings.image, settings.cpu_image, settings.arm_image)):
             images.reference(image)
         account.described("")
-        network.ssh_sources(account)
+        ssh_sources("azure", settings)
     except CallFailed as failure:
         yield Finding("settings", "failed", str(failure))
 

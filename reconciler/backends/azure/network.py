@@ -1,11 +1,12 @@
 """The subnet that a machine joins, and the security group that says who reaches it."""
 
-import ipaddress
+from ipaddress import collapse_addresses
 
 from reconciler.backends.azure import names
 from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import refusal
+from reconciler.backends.cloud_settings import ANYWHERE, ssh_sources
 from reconciler.backends.digests import digest
 
 _OPEN = "open-ports"  # the name of that rule
@@ -70,8 +71,9 @@ def ports_opened_by(group: Json) -> list[str]:
 
 def _write(account: Account, path: str, region: str, ports: list[str], existing: Json | None) -> None:
     """Azure's default rules let in the rest of the virtual network, and nothing else."""
-    rules = [_rule("ssh", 1000, ssh_sources(account), [str(account.settings.ssh_port)])]
-    rules += [_rule(_OPEN, 1010, ["0.0.0.0/0"], ports)] if ports else []
+    sources = collapse_addresses(ssh_sources("azure", account.settings))  # Azure refuses ranges that overlap
+    rules = [_rule("ssh", 1000, list(map(str, sources)), [str(account.settings.ssh_port)])]
+    rules += [_rule(_OPEN, 1010, [ANYWHERE], ports)] if ports else []
     body = account.described(region) | {"properties": {"securityRules": rules}}
     if existing is not None:
         present = existing["properties"]
@@ -93,14 +95,6 @@ def _rule(name: str, priority: int, sources: list[str], ports: list[str]) -> Jso
         "destinationPortRanges": ports,
     }
     return {"name": name, "properties": properties}
-
-
-def ssh_sources(account: Account) -> list[str]:
-    """Azure refuses ranges that overlap, and our machines have no IPv6 address."""
-    ranges = (ipaddress.ip_network(text, strict=False) for text in account.settings.ssh_from or ("0.0.0.0/0",))
-    if sources := list(ipaddress.collapse_addresses(one for one in ranges if isinstance(one, ipaddress.IPv4Network))):
-        return list(map(str, sources))
-    raise refusal("invalid", "backends.azure.ssh_from has no IPv4 range, so nothing could reach a machine")
 
 
 def _meaning(rules: list[Json]) -> dict[str, object]:

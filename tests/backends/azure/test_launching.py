@@ -75,6 +75,11 @@ def test_refusals_are_told_apart(fake, cloud, error):
     assert not fake.machines
 
 
+def test_an_empty_ssh_from_never_means_anywhere(fake, tmp_path):
+    assert "ssh_from" in refused(fake.adapter(tmp_path, ssh_from=[]).prepare(launch_request(fake)), "invalid")
+    assert not fake.arm.all("networkSecurityGroups")
+
+
 def test_a_cluster_with_infiniband_shares_an_availability_set_unless_it_is_spot(fake, cloud):
     on_demand = launched(fake, cloud, fake.cluster_offer, cluster="big")
     spot = launched(fake, cloud, fake.cluster_offer._replace(spot=True), cluster="cheap", max_price=12.3456789)
