@@ -25,6 +25,7 @@ _VERSIONS = (
     (r"/providers/Microsoft\.Compute/skus", "2021-07-01"),
     (r"/providers/Microsoft\.Compute/disks", "2026-03-02"),
     (r"/providers/Microsoft\.Compute/", "2026-04-01"),
+    (r"^/subscriptions/[^/]+$", "2022-12-01"),
     (r"", "2021-04-01"),
 )
 # Any other 404, such as that of a subscription, says nothing of what exists.

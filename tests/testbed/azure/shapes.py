@@ -92,7 +92,7 @@ _ROLE = {"roleDefinitionId": str, "principalId": str, "principalType": {"Service
 
 
 def _other_routes():
-    yield Route("get_subscription", "GET", SUBSCRIPTION, "2021-04-01")
+    yield Route("get_subscription", "GET", SUBSCRIPTION, "2022-12-01")
     yield Route("get_provider", "GET", f"{SUBSCRIPTION}/providers/[^/]+", "2021-04-01")
     yield Route("get", "GET", GROUP, "2021-04-01")
     yield Route("put", "PUT", GROUP, "2021-04-01", body=_PLACED)
