@@ -15,11 +15,12 @@ Item = dict[str, Any]
 
 _PAUSES = (1, 3, 8)
 _KINDS: dict[int, RefusalKind] = {401: "denied", 402: "balance", 403: "denied", 409: "busy", 429: "throttled"}
+_NO_STOCK = "no (longer any )?instances|not have the resources|not enough free|could not find any pods"
 # A 400 has no code, so only its words tell these from a broken rule.
 _WORDS: dict[RefusalKind, str] = {
     "balance": "balance|funds|spend(ing)? limit",
     "quota": "quota|concurrency",
-    "stock-out": "no (longer any )?instances|not have the resources|capacity|could not be placed|not enough free",
+    "stock-out": f"{_NO_STOCK}|capacity|could not be placed",
 }
 _REMEDIES = {"denied": "check RUNPOD_API_KEY and its permissions", "balance": "add credit, or raise the spending limit"}
 
@@ -70,12 +71,16 @@ def _explain(reply: requests.Response) -> Refused | Unknown:
         message = f"something other than RunPod's API answered {status}"
         return Refused(_KINDS[status], message) if status in (401, 403, 429) else Unknown(message)
     message = f"RunPod answered {status}: {detail.rstrip('.')}"
+    is_launch = reply.request.method == "POST" and reply.request.path_url.endswith("/pods")
+    # RunPod also answers a stock-out with 500. Taken as unknown, it would keep the run from every other offer.
+    if is_launch and status == 500 and re.search(_NO_STOCK, detail, re.IGNORECASE):
+        return Refused("stock-out", message)
     if not 400 <= status < 500 or status == 408:
         return Unknown(message)
     kind = _KINDS.get(status, "invalid")
     if status == 400:
         kind = next((kind for kind, words in _WORDS.items() if re.search(words, detail, re.IGNORECASE)), kind)
-    if status == 403 and reply.request.method == "POST" and reply.request.path_url.endswith("/pods"):
+    if status == 403 and is_launch:
         # As `denied`, it would rule out the data centre's other GPUs too.
         return Refused("invalid", f"{message}; either the account may not use this GPU, or the key may not create pods")
     return Refused(kind, f"{message}; {_REMEDIES[kind]}" if kind in _REMEDIES else message, everywhere=kind == "quota")

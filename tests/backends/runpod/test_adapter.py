@@ -45,6 +45,9 @@ def test_each_refusal_is_told_from_the_others(fake, cloud):
     for status, detail, kind in [
         (400, NO_STOCK, "stock-out"),
         (400, "This machine does not have the resources to deploy your pod", "stock-out"),
+        (400, "could not find any pods with required specifications", "stock-out"),
+        (500, "create pod: There are no instances currently available", "stock-out"),
+        (500, "create pod: could not find any pods with required specifications", "stock-out"),
         (400, "mounts.persistent is invalid\nwhen cpu is set", "invalid"),
         (400, "Renting this pod would exceed your spending limit", "balance"),
         (402, "Payment required", "balance"),
@@ -54,6 +57,9 @@ def test_each_refusal_is_told_from_the_others(fake, cloud):
         fake.api.refusals.append((status, detail))
         assert detail.split()[-2] in refused(cloud.launch(request), kind)
     assert not fake.machines
+    for refusal in (500, "the capacity service timed out"), (504, NO_STOCK):
+        fake.api.refusals.append(refusal)
+        assert isinstance(cloud.launch(request), Unknown)
 
 
 def test_a_pod_that_lands_elsewhere_is_a_stock_out_in_the_region_that_was_asked_for(fake, cloud):
