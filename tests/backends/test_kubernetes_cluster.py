@@ -146,7 +146,7 @@ def test_a_missing_or_broken_kubeconfig_is_named_and_not_quoted(tmp_path, monkey
 
 def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes.client", None)
-    assert "gpu-reconciler[kubernetes]" in problem(tmp_path).message
+    assert f"{sys.executable} -m pip install 'kubernetes>=" in problem(tmp_path).message
 
 
 def test_doctor_is_told_which_of_the_documented_rights_are_lacking(cluster, engine):

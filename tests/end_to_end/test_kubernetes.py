@@ -216,7 +216,7 @@ def test_a_missing_extra_is_one_line(tmp_path):
     project.write_text("kubernetes.py", "raise ImportError")
     project.commit(SETTINGS, FLEET, on_gpu("fit"))
     [line] = project.run_afresh("apply", "--yes", code=1).stderr.splitlines()
-    assert line.endswith("Kubernetes needs an extra: pip install 'gpu-reconciler[kubernetes]'")
+    assert "Kubernetes needs the extra `kubernetes`; run: " in line and "-m pip install 'kubernetes>=" in line
 
 
 @pytest.mark.needs("Kubernetes")

@@ -1,5 +1,6 @@
 """Machines and volumes on Microsoft Azure."""
 
+from reconciler.backends.extras import how_to_install
 from reconciler.backends.protocol import BackendContext, Cloud
 from reconciler.errors import ReconcilerError
 
@@ -8,6 +9,6 @@ def create(context: BackendContext) -> Cloud:
     try:
         from reconciler.backends.azure.cloud import AzureCloud
     except ImportError:
-        raise ReconcilerError("Azure needs an extra: pip install 'gpu-reconciler[azure]'") from None
+        raise ReconcilerError(f"Azure {how_to_install('azure')}") from None
 
     return AzureCloud(context)

@@ -6,6 +6,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reconciler.backends.extras import how_to_install
 from reconciler.backends.kubernetes.credential_plugin import ask_plugin
 from reconciler.backends.kubernetes.kubeconfig import Context, Entry, NotConfigured, read_context
 from reconciler.spec.settings import KubernetesSettings
@@ -29,7 +30,7 @@ def connect(settings: KubernetesSettings) -> Connection:
         from kubernetes.client import Configuration
         from kubernetes.client.rest import RESTClientObject
     except ImportError:
-        raise NotConfigured("Kubernetes needs an extra: pip install 'gpu-reconciler[kubernetes]'") from None
+        raise NotConfigured(f"Kubernetes {how_to_install('kubernetes')}") from None
 
     configuration = Configuration()
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"

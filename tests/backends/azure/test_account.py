@@ -25,8 +25,13 @@ def test_the_real_chain_signs_in_to_the_tenant_of_the_settings(fake, tmp_path, m
     with pytest.raises(ReconcilerError, match="https://"):
         create(fake.context(tmp_path))
     monkeypatch.setitem(sys.modules, "reconciler.backends.azure.cloud", None)
-    with pytest.raises(ReconcilerError, match=r"gpu-reconciler\[azure\]"):
+    with pytest.raises(ReconcilerError, match="pip install 'azure-core"):
         create(fake.context(tmp_path))
+
+
+def test_an_empty_endpoint_is_none(monkeypatch):
+    monkeypatch.setenv("RECONCILER_AZURE_URL", "")
+    assert endpoint() == "https://management.azure.com"
 
 
 def test_bad_settings_are_refused(fake, tmp_path):

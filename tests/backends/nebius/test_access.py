@@ -72,7 +72,7 @@ def test_an_endpoint_that_is_down_is_unavailable_and_one_that_is_malformed_is_no
 
 def test_a_missing_sdk_names_the_extra(fake, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nebius", None)
-    with pytest.raises(ReconcilerError, match=r"gpu-reconciler\[nebius\]"):
+    with pytest.raises(ReconcilerError, match=r"pip install 'grpcio[^']*' 'nebius[^']*'$"):
         nebius.create(fake.context(tmp_path))
 
 
