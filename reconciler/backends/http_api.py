@@ -1,7 +1,6 @@
 """A cloud's plain HTTP API. Nothing is ever sent twice here, as a create that got no answer may have had its effect."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,12 +8,11 @@ from typing import Any
 import requests
 from urllib3.exceptions import MaxRetryError
 
+from reconciler.backends.endpoints import why_unsafe
 from reconciler.backends.failures import CallFailed, refusal
 from reconciler.core.model.outcomes import Refused, Unknown
 from reconciler.environment import remote_timeout
 
-# The key crosses no network unencrypted.
-_SAFE_URL = re.compile(r"(https://[\w.-]+|http://(localhost|127(\.\d+){3}|\[::1\]))(:\d{1,5})?(/\S*)?")
 _LONGEST_MESSAGE = 500
 
 
@@ -47,8 +45,8 @@ class HttpApi:
         """`options` are those of `requests`. Raises CallFailed."""
         if not (self._key and self._key.isascii() and self._key.isprintable()):
             raise refusal("denied", f"set {self._variable} to an API key of {self._name}'s")
-        if not _SAFE_URL.fullmatch(self.url):
-            raise refusal("denied", f"{self._url_variable} must be an https:// URL, or http:// on loopback")
+        if why := why_unsafe(self._url_variable, self.url):
+            raise refusal("denied", why)
         options.setdefault("timeout", remote_timeout())
         try:
             reply = requests.request(method, self.url + path, allow_redirects=False, auth=self._sign, **options)

@@ -3,13 +3,13 @@
 import logging
 import os
 from typing import Any
-from urllib.parse import urlsplit
 
 from azure.core.credentials import AccessToken, TokenCredential
 from azure.core.pipeline import policies
 from azure.identity import DefaultAzureCredential
 from azure.mgmt.compute import ComputeManagementClient
 
+from reconciler.backends.endpoints import why_unsafe
 from reconciler.environment import remote_timeout
 from reconciler.errors import ReconcilerError
 from reconciler.spec.backend_settings import AzureSettings
@@ -22,10 +22,9 @@ for _name in "azure.identity", "msal":
 
 
 def endpoint() -> str:
-    url = os.environ.get("RECONCILER_AZURE_URL", AUDIENCE).rstrip("/")
-    parts = urlsplit(url)
-    if parts.scheme != "https" and (parts.scheme, parts.hostname) != ("http", "127.0.0.1"):
-        raise ReconcilerError("RECONCILER_AZURE_URL is sent a token, so it must begin with https://; correct it")
+    url = (os.environ.get("RECONCILER_AZURE_URL") or AUDIENCE).rstrip("/")
+    if why := why_unsafe("RECONCILER_AZURE_URL", url):
+        raise ReconcilerError(why)
     return url
 
 

@@ -1,14 +1,13 @@
 """Where Compute Engine is, and who we are to it."""
 
-import ipaddress
 import json
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import google.auth
 from google.auth.credentials import AnonymousCredentials, Credentials
 
+from reconciler.backends.endpoints import why_unsafe
 from reconciler.backends.gcp.errors import LOG_IN, refusal
 
 ENDPOINT_VARIABLE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
@@ -25,8 +24,8 @@ def credentials_for(url: str | None) -> Credentials:
     """Real credentials never travel in the clear, so plain HTTP is for an emulator on this machine only."""
     if url is None or url.startswith("https://"):
         return _default_credentials()
-    if not _is_loopback_http(url):
-        raise refusal("denied", f"{ENDPOINT_VARIABLE} must be an https:// URL, or an http:// one on loopback")
+    if why := why_unsafe(ENDPOINT_VARIABLE, url):
+        raise refusal("denied", why)
     return AnonymousCredentials()  # type: ignore[no-untyped-call]
 
 
@@ -55,12 +54,3 @@ def _why_no_credentials() -> str:
     # The variable may hold a key in place of its path, so its value is not repeated.
     subject = "GOOGLE_APPLICATION_CREDENTIALS names no usable file" if named else f"{file} is unusable"
     return f"{subject} ({fault})"
-
-
-def _is_loopback_http(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        host = parts.hostname or ""
-        return parts.scheme == "http" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
-    except ValueError:
-        return False

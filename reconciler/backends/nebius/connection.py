@@ -2,9 +2,9 @@
 
 import logging
 import os
-import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from nebius.aio.cli_config import Config
 from nebius.base.error import SDKError
@@ -12,12 +12,11 @@ from nebius.base.options import INSECURE
 from nebius.base.resolver import Constant
 from nebius.sdk import SDK
 
+from reconciler.backends.endpoints import why_unsafe
 from reconciler.backends.nebius.errors import refusal
 
 REMEDY = "set NEBIUS_CREDENTIALS_FILE to a service account's key file, or NEBIUS_IAM_TOKEN to an access token"
 _PROFILES = "~/.nebius/config.yaml"
-# A token crosses no network unencrypted.
-_SAFE_URL = re.compile(r"(https://[\w.-]+|http://(localhost|127(\.\d+){3}|\[::1\]))(:\d{1,5})?/?")
 
 # It logs a traceback for each failure that it also raises.
 logging.getLogger("nebius").setLevel(logging.CRITICAL)
@@ -47,8 +46,8 @@ def _credentials() -> dict[str, Any]:
 def _endpoint() -> dict[str, Any]:
     if not (written := os.environ.get("RECONCILER_NEBIUS_URL")):
         return {"domain": os.environ.get("NEBIUS_ENDPOINT") or None}
-    if not _SAFE_URL.fullmatch(written):
-        raise refusal("denied", "RECONCILER_NEBIUS_URL must be https://HOST:PORT, or http:// on loopback")
-    scheme, _, address = written.rstrip("/").partition("://")
+    if why := why_unsafe("RECONCILER_NEBIUS_URL", written):
+        raise refusal("denied", why)
+    scheme, address, *_ = urlsplit(written)
     plain = [(INSECURE, True), ("grpc.enable_http_proxy", 0)]
     return {"resolver": Constant(address), "options": plain if scheme == "http" else []}

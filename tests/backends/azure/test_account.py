@@ -6,6 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from reconciler.backends.azure import create
+from reconciler.backends.azure.connection import endpoint
 from reconciler.core.model.reports import CloudQuery, Unreadable
 from reconciler.errors import ReconcilerError
 from tests.backends.cloud_calls import prepared, survey
