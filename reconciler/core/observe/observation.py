@@ -54,34 +54,24 @@ class Observation:
     def _see_tokens(self, tokens: Iterable[str | None]) -> None:
         self.see_serial(max((serial_of(token, self._draft.deployment.epoch) for token in tokens), default=0))
 
-    def _vet(self, backend: str, account: str) -> Unreadable | None:
-        """In another account everything of ours would seem to be gone."""
-        draft = self._draft
-        known = draft.deployment.accounts.get(backend, account)
-        holds = (
-            any(instance.offer.backend == backend for instance in draft.present())
-            or any(volume.backend == backend for volume in draft.volumes.values())
-            or any(job.engine == backend and job.live for job in draft.engine_jobs())
-        )
-        if known != account and holds:
-            return Unreadable(
-                f"{backend} now leads to {account}, but this deployment's resources are in {known}", "credentials"
-            )
-        if draft.deployment.accounts.get(backend) != account:
-            draft.edit_deployment(accounts={**draft.deployment.accounts, backend: account})
+    def _vet(self, place: str | Region, account: str) -> Unreadable | None:
+        """In another account everything of ours would seem to be gone. A region's account is its own project."""
+        draft, key = self._draft, "/".join(place).lower() if isinstance(place, Region) else place
+        known = draft.deployment.accounts.get(key)
+        if known not in (None, account) and self._has_resources_in(place):
+            message = f"{key} now leads to {account}, but this deployment's resources are in {known}"
+            return Unreadable(message, "credentials")
+        if known != account:
+            draft.edit_deployment(accounts={**draft.deployment.accounts, key: account})
         return None
 
-    def _vet_project(self, region: Region, project: str) -> Unreadable | None:
-        """As `_vet`, for a cloud in which each region has a project of its own."""
-        draft, key = self._draft, "/".join(region).lower()
-        known = draft.deployment.accounts.get(key, project)
-        held = {one.region for one in draft.present()} | {one.region for one in draft.volumes.values()}
-        if known != project and region in held:
-            message = f"{key} now leads to {project}, but this deployment's resources are in {known}"
-            return Unreadable(message, "credentials")
-        if draft.deployment.accounts.get(key) != project:
-            draft.edit_deployment(accounts={**draft.deployment.accounts, key: project})
-        return None
+    def _has_resources_in(self, place: str | Region) -> bool:
+        draft = self._draft
+        regions = {one.region for one in draft.present()} | {one.region for one in draft.volumes.values()}
+        if isinstance(place, Region):
+            return place in regions
+        engines = {job.engine for job in draft.engine_jobs() if job.live}
+        return place in engines or any(region.backend == place for region in regions)
 
     def _vet_empty(self, backend: str) -> Unreadable | None:
         """For an account with no name and no trace of us."""
@@ -113,7 +103,7 @@ class Observation:
         for name, listing in sorted(report.regions.items()):
             region = Region(backend, name)
             if not isinstance(listing, Unreadable) and listing.project:
-                listing = self._vet_project(region, listing.project) or listing
+                listing = self._vet(region, listing.project) or listing
             if isinstance(listing, Unreadable):
                 self._unreadable[region] = listing
                 continue
