@@ -368,3 +368,14 @@ def test_a_machine_that_was_launched_stays_when_one_like_it_is_refused(kind):
     scene.commit(ON_LAMBDA, task(), task("tune")).converge()
     assert [one.kind for one in scene.records.deployment.refusals] == [kind]
     assert (scene.rented(), len(scene.live("fit"))) == (["i-1"], 1)
+
+
+def test_a_volume_whose_creation_got_no_answer_is_not_made_again_until_a_listing_has_had_its_time():
+    scene = Clouds(volume(backend="runpod", region="EU-RO-1"))
+    scene.answer = lambda action: Unknown("cut off")
+    assert len(requests(scene.step(), "create-volume")) == 1
+    scene.answer = lambda action: None
+    for seconds in 0, 4 * MINUTE:
+        plan = scene.after(seconds).step()
+        assert not requests(plan, "create-volume") and "watched for" in plan.waiting[0].message
+    assert len(requests(scene.after(2 * MINUTE).step(), "create-volume")) == len(scene.disks) == 1

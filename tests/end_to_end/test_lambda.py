@@ -80,7 +80,7 @@ def test_a_crash_before_and_after_each_write_makes_one_machine_and_one_run(site,
             try:
                 return site.run(*arguments)
             except SystemExit:
-                site.later(LISTING_LAG + 1 if crashes[-1] == ("before", "POST", "/instance-operations/launch") else 13)
+                site.later(13 if site.fake.machines else LISTING_LAG + 1)
 
     monkeypatch.setattr(HttpApi, "send", send_and_crash)
     site.commit(fleet(), counted(tmp_path / "runs"), site.volume())

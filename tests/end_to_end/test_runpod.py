@@ -73,9 +73,11 @@ def test_a_crash_before_and_after_every_write_makes_one_pod_and_one_run(site, mo
         try:
             return site.run(*command, "--yes", code=None)
         except Crash:
-            if crashes[-1] == ("POST", "pods") and not site.fake.machines:
+            made = {("POST", "pods"): site.fake.machines, ("POST", "network-volumes"): site.fake.disks}
+            if made.get(crashes[-1]) == []:
                 site.apply()
-                assert not site.fake.machines  # it may yet be listed
+                assert not made[crashes[-1]]  # it may yet be listed
+            if not site.fake.machines:
                 site.later(360)
 
     monkeypatch.setattr(HttpApi, "send", crashing)

@@ -8,8 +8,8 @@ from reconciler.core.fleets.actions import machine_ref
 from reconciler.core.model.plans import Action, Kind
 from reconciler.core.model.records import Instance, VolumeRecord
 from reconciler.core.model.requests import AttachRequest
-from reconciler.core.model.timing import MINUTE, span
-from reconciler.core.volumes.intents import Use, is_mounted, uses
+from reconciler.core.model.timing import MINUTE, moment, span
+from reconciler.core.volumes.intents import Use, is_mounted, uses, watched_until
 from reconciler.spec.facts import VolumeFacts
 
 
@@ -42,6 +42,12 @@ def _existence(draft: PlanDraft, volume: VolumeRecord) -> Action | None:
     elif request.cloud_id is None:
         if volume.problem:
             draft.wait(target, "volume-refused", f"its creation was refused: {volume.problem}", stuck=True)
+        if until := watched_until(draft, volume):
+            if not volume.problem:
+                draft.wait(
+                    target, "provisioning", f"its creation got no answer; it is watched for until {moment(until)}"
+                )
+            return None
         return _call(
             "create-volume", volume, f"{request.size} GB in {request.zone or request.region or volume.backend}"
         )

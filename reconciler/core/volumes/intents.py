@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reconciler.core.derived.backends import facts_of, mounts_at_launch
 from reconciler.core.draft import PlanDraft
 from reconciler.core.model.records import Instance, Job, VolumeRecord
-from reconciler.core.model.timing import HEARTBEAT, finite
+from reconciler.core.model.timing import CLOCK_SKEW, HEARTBEAT, LISTING_LAG, finite
 from reconciler.core.volumes.transitions import send_creation
 
 
@@ -25,13 +25,24 @@ def record_volume_calls(draft: PlanDraft) -> None:
             continue
         if job and draft.now - (volume.last_used_at or 0) > HEARTBEAT:
             draft.edit_volume(volume, last_used_at=draft.now)
-        if volume.state in ("planned", "sent"):
+        if volume.state in ("planned", "sent") and not watched_until(draft, volume):
             send_creation(draft, volume)
         if detach_from and not is_mounted(draft, volume, detach_from) and volume.detaching_since is None:
             draft.edit_volume(volume, detaching_since=draft.now)
             draft.first_detaches.add(volume.name)
         elif job and attach_to:
             draft.edit_volume(volume, holder=job.label.run, force_after=_force_after(draft, volume, job))
+
+
+def watched_until(draft: PlanDraft, volume: VolumeRecord) -> float | None:
+    """Where there are no tokens, a creation that got no answer is not sent again while its disk may yet be listed."""
+    if volume.state != "sent" or facts_of(draft.desired, volume.backend).tokens:
+        return None
+    before = (one for one in draft.world.records.volumes.values() if one.request.token == volume.request.token)
+    sent_at = next((one.sent_at for one in before), None)
+    if sent_at is None or not -CLOCK_SKEW <= draft.now - sent_at <= LISTING_LAG:
+        return None
+    return sent_at + LISTING_LAG
 
 
 def uses(draft: PlanDraft) -> Iterator[Use]:
