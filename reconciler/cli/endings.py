@@ -15,7 +15,7 @@ from reconciler.core.admission import commits, operations
 from reconciler.core.fleets.static import listed_hosts
 from reconciler.core.model.plans import Plan
 from reconciler.core.model.records import Records
-from reconciler.core.views.pending import some_of
+from reconciler.core.model.wording import some_of
 from reconciler.core.views.progress import Progress, endings_left
 from reconciler.errors import ReconcilerError
 from reconciler.loop.apply import Writer, stops_left

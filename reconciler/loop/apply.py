@@ -13,7 +13,8 @@ from reconciler.core.admission.guards import Overrides
 from reconciler.core.admission.review import Review
 from reconciler.core.model.records import Event
 from reconciler.core.model.views import Status
-from reconciler.core.views.pending import some_of, why_pending
+from reconciler.core.model.wording import some_of
+from reconciler.core.views.pending import why_pending
 from reconciler.core.views.progress import Progress, endings_left
 from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
 from reconciler.loop.admission import BrokenCommit, Proposal

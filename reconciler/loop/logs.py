@@ -17,9 +17,9 @@ from reconciler.core.model.records import Job, Records, RunRecord
 from reconciler.core.model.reports import HostReport, Unreadable
 from reconciler.core.model.standby import Standby
 from reconciler.core.model.views import Attachment, Editor
+from reconciler.core.model.wording import some_of
 from reconciler.core.observe.queries import logins
 from reconciler.core.views.lookup import Part, job_if_started, jobs_of_attempt, latest_parts, pick_job, ports_of
-from reconciler.core.views.pending import some_of
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.keys import DeploymentKey
 from reconciler.loop.inspect import Deployed, deployed

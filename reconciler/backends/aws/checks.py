@@ -17,7 +17,7 @@ from reconciler.backends.aws.subnets import find_network
 from reconciler.core.model.findings import Finding, Verdict, advised, clock_finding
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.model.requests import LaunchRequest, Marks
-from reconciler.core.views.pending import some_of
+from reconciler.core.model.wording import some_of
 from reconciler.spec.settings import AwsSettings
 
 # What the dry runs are for. Nearly every region sells it.

@@ -10,6 +10,7 @@ from typing import Protocol
 from reconciler.core.derived.backends import clouds_of, is_covered
 from reconciler.core.model.plans import Notice, Plan
 from reconciler.core.model.records import Deployment, Records
+from reconciler.core.model.wording import some_of
 from reconciler.spec.desired import Desired
 
 PRUNE_TRAILER = "Reconciler-Allow"
@@ -81,9 +82,8 @@ def old_commit(commit: str, applied: str | None, is_ancestor_of_applied: bool | 
 
 
 def stale_branch(commit: str, applied: str, ended: Sequence[str]) -> str:
-    more = f" and {len(ended) - 1} more" if len(ended) > 1 else ""
     return (
-        f"{commit[:8]} does not contain the applied commit {applied[:8]}, and would end {ended[0]}{more}; "
+        f"{commit[:8]} does not contain the applied commit {applied[:8]}, and would end {some_of(ended, 1)}; "
         "merge or rebase first, or pass --allow-rollback"
     )
 

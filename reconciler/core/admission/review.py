@@ -1,16 +1,17 @@
 """Holds a pass to the plan that somebody agreed to."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from reconciler.core.model.plans import Action, Plan, Spending
 from reconciler.core.model.records import Deployment
 from reconciler.core.model.requests import AttachRequest
+from reconciler.core.model.wording import some_of
 from reconciler.spec.desired import Desired
 
 _DESTRUCTIVE = ("terminate", "stop", "drain", "delete-volume", "stop-serving")
 _CENT = 0.004  # under half of one, so that it never shows
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +73,12 @@ def _more_destroyed(review: Review, fresh: Plan) -> str | None:
     agreed = {target for kind, target, _ in review.destroys if kind == "drain" or target.startswith("instance/")}
     unseen = sorted(_destroyed_by(fresh) - set(review.destroys))
     extra = [f"{kind} {target}" for kind, target, _ in unseen if target not in agreed]
-    return f"it would now also {_and(extra)}" if extra else None
+    return f"it would now also {some_of(extra, _MOST_NAMED)}" if extra else None
 
 
 def _other_launches(review: Review, fresh: Plan) -> str | None:
     agreed, launches, cost = Counter(dict(review.launches)), _launches(fresh), _peak_cost(fresh)
-    more = _and(sorted(launches - agreed))
+    more = some_of(sorted(launches - agreed), _MOST_NAMED)
     if launches and cost > review.cost_limit + _CENT:
         added = f", with more launches in {more}" if more else ""
         return f"it would now cost ${cost:.2f} an hour, not ${review.cost_limit:.2f}{added}"
@@ -107,8 +108,3 @@ def held_by_review(plan: Plan, desired: Desired, review: Review, spending: Spend
     why = "; that is what the plan was agreed to cost, so plan again to go beyond it"
     waiting = (one._replace(message=one.message + why) if one.code == "budget" else one for one in plan.waiting)
     return replace(plan, waiting=tuple(waiting))
-
-
-def _and(words: Iterable[str]) -> str:
-    listed = list(words)
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")

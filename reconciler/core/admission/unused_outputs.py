@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from reconciler.core.admission.guards import old_copy
 from reconciler.core.model.outputs import Output, Provenance, Stored
 from reconciler.core.model.records import Deployment, Job, Records, RunRecord
 from reconciler.core.model.timing import DAY
@@ -44,7 +45,7 @@ def why_not_to_prune(deployment: Deployment, noted_serial: int, stores: Iterable
         return "this state may have replaced a lost one, and not every backend and host has been read since"
     tokens = (stored.provenance.token for store in stores for stored in store.jobs.values() if stored)
     if max([noted_serial, *(serial_of(token, deployment.epoch) for token in tokens)]) > deployment.serial:
-        return "the state is an old copy, as more has run than it knows of; `reconciler apply` the newest commit first"
+        return old_copy()
     return None
 
 

@@ -11,10 +11,10 @@ from reconciler.core.derived.members import groups_of
 from reconciler.core.model.findings import Finding, Verdict, advised
 from reconciler.core.model.records import Records
 from reconciler.core.model.reports import CloudReport, EngineReport, RegionStock, Unreadable
+from reconciler.core.model.wording import some_of
 from reconciler.core.observe.observation import Observation
 from reconciler.core.selection.index import OfferIndex
 from reconciler.core.selection.match import listed
-from reconciler.core.views.pending import some_of
 from reconciler.spec.desired import Desired
 from reconciler.spec.settings import section_of
 

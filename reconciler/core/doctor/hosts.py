@@ -10,13 +10,13 @@ from reconciler.core.model.findings import Finding, advised, clock_finding, room
 from reconciler.core.model.machines import LOCAL, REMOTE, Offer
 from reconciler.core.model.records import Instance, Records
 from reconciler.core.model.reports import HostReport, Unreadable
+from reconciler.core.model.wording import some_of
 from reconciler.core.observe.addresses import internal_ip
 from reconciler.core.observe.health import ENGINE_VARIABLES
 from reconciler.core.scheduler.needs import blocks_on, need_of
 from reconciler.core.selection.blocks import total_blocks, why_indivisible
 from reconciler.core.selection.match import listed, shape_failures
 from reconciler.core.selection.requirements import fleet_requirement
-from reconciler.core.views.pending import some_of
 from reconciler.spec.desired import Desired
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from reconciler.core.model.findings import Finding, advised
-from reconciler.core.views.pending import some_of
+from reconciler.core.model.wording import some_of
 from reconciler.spec.desired import Problem
 from reconciler.text import place
 

@@ -15,11 +15,6 @@ _PHASES = {
 }
 
 
-def some_of(targets: Sequence[str]) -> str:
-    more = f" and {len(targets) - _MOST_TOLD:,} more" if len(targets) > _MOST_TOLD else ""
-    return ", ".join(targets[:_MOST_TOLD]) + more
-
-
 def why_pending(plan: Plan, targets: Sequence[str]) -> list[str]:
     """A sentence for each, or for the first few of many."""
     jobs: defaultdict[str, list[Job]] = defaultdict(list)

@@ -10,6 +10,7 @@ from reconciler.core.model.records import Job, RunRecord
 from reconciler.core.model.results import Column, Result, Results
 from reconciler.core.model.timing import HOUR
 from reconciler.core.model.views import RunView
+from reconciler.core.model.wording import some_of
 from reconciler.core.runs.outputs import outputs_of
 from reconciler.core.runs.verdicts import has_succeeded
 from reconciler.core.views.lookup import numbered_attempts
@@ -17,7 +18,6 @@ from reconciler.errors import ReconcilerError
 from reconciler.spec.fields.base import nearest
 
 _OWN = ("run", "status", "time", "cost")
-_KEYS_NAMED = 20
 
 
 class Member(NamedTuple):
@@ -124,9 +124,8 @@ def column_named(table: Results, key: str) -> Column:
     spelled = {name.lower(): name for name in named}
     if meant := nearest(key, spelled):
         raise ReconcilerError(f"{table.name} has no {key!r} to sort by; did you mean {spelled[meant]}?")
-    known = [column.heading for column in table.columns]
-    more = f" and {len(known) - _KEYS_NAMED:,} more" if len(known) > _KEYS_NAMED else ""
-    raise ReconcilerError(f"{table.name} has no {key!r} to sort by; it has {', '.join(known[:_KEYS_NAMED])}{more}")
+    known = some_of([column.heading for column in table.columns])
+    raise ReconcilerError(f"{table.name} has no {key!r} to sort by; it has {known}")
 
 
 def sorted_by(table: Results, column: Column, descending: bool) -> Results:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from reconciler.core.model.plans import Follower, Notice, Waiting
 from reconciler.core.model.records import Event, Records
+from reconciler.core.model.wording import some_of
 from reconciler.spec.desired import Sweep
 
 # Up to this many members that do the same at once get a line each as it happens.
@@ -40,8 +41,7 @@ def _alike(items: Iterable[About], sweep_of: SweepOf, key: Callable[[About], Has
 
 
 def some(names: Sequence[str], most: int = MOST_NAMED) -> str:
-    shown = ", ".join(name.removeprefix("run/") for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+    return some_of([name.removeprefix("run/") for name in names], most)
 
 
 def members(count: int) -> str:

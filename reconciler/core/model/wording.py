@@ -1,0 +1,8 @@
+"""How messages list things."""
+
+from collections.abc import Sequence
+
+
+def some_of(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
