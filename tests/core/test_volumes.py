@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.core.admission.operations import destroy
-from reconciler.core.model.outcomes import Done
+from reconciler.core.model.outcomes import Done, Refused, Unknown
 from reconciler.core.model.plans import Notice
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import DiskMount, VolumeRequest
@@ -81,6 +81,20 @@ def test_deletion_takes_a_request_by_name_and_is_refused_while_a_run_awaits_the_
     scene.records = destroy(scene.desired, scene.records, "volume/data", scene.now)
     assert acts(scene.step()) == [("delete-volume", "volume/data", "it was destroyed by name")]
     assert (scene.converge().actions, scene.records.volumes) == ((), {})
+
+
+def test_a_creation_that_got_no_answer_and_is_then_refused_does_not_stay_in_doubt():
+    scene = Scene(volume())
+    scene.answer = lambda action: Unknown("cut off")
+    scene.step()
+    scene.answer = lambda action: Refused("invalid", "too large")
+    for _ in range(3):
+        scene.after(60).step()
+        with pytest.raises(GuardRefused, match="may be being created"):
+            destroy(scene.desired, scene.records, "data", scene.now)
+    for _ in range(4):
+        scene.after(60).step()
+    assert destroy(scene.desired, scene.records, "data", scene.now).volumes == {}
 
 
 def test_a_registered_disk_is_never_formatted_or_deleted():

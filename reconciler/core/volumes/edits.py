@@ -94,7 +94,7 @@ def _create(draft: PlanDraft, choose_zone: ZoneChooser, volume: Volume) -> None:
         draft.wait(target, "no-backend", f"the settings do not turn on {volume.backend} {region}", stuck=True)
         return
     if not draft.world.can_read(Region(volume.backend, region)):
-        draft.wait(target, "backend-unreadable", f"{volume.backend} {region} cannot be read".replace("  ", " "))
+        draft.wait(target, "backend-unreadable", f"{volume.backend} {region}".rstrip() + " cannot be read")
         return
     if draft.world.only_endings or (volume.name in draft.deployment.cleaned_up and not users_of(draft, volume.name)):
         return

@@ -35,14 +35,16 @@ def record_volume_calls(draft: PlanDraft) -> None:
 
 
 def watched_until(draft: PlanDraft, volume: VolumeRecord) -> float | None:
-    """Where there are no tokens, a creation that got no answer is not sent again while its disk may yet be listed."""
-    if volume.state != "sent" or facts_of(draft.desired, volume.backend).tokens:
+    """A creation that got no answer is not sent again while its disk may yet be listed.
+
+    With tokens it is, until that is refused: each refused call would otherwise keep the doubt alive.
+    """
+    stored = (one for one in draft.world.records.volumes.values() if one.request.token == volume.request.token)
+    before = next(stored, None) if volume.state == "sent" else None
+    if before is None or before.sent_at is None or not -CLOCK_SKEW <= draft.now - before.sent_at <= LISTING_LAG:
         return None
-    before = (one for one in draft.world.records.volumes.values() if one.request.token == volume.request.token)
-    sent_at = next((one.sent_at for one in before), None)
-    if sent_at is None or not -CLOCK_SKEW <= draft.now - sent_at <= LISTING_LAG:
-        return None
-    return sent_at + LISTING_LAG
+    may_resend = facts_of(draft.desired, volume.backend).tokens and not (before.doubted and before.problem)
+    return None if may_resend else before.sent_at + LISTING_LAG
 
 
 def uses(draft: PlanDraft) -> Iterator[Use]:

@@ -6,13 +6,15 @@ from typing import Literal
 from reconciler.core.draft import Draft
 from reconciler.core.model.records import VolumeRecord
 from reconciler.core.model.reports import DiskReport
+from reconciler.core.model.timing import LISTING_LAG
 
 Attachment = Literal["attaching", "attached", "detaching"]
 
 
 def send_creation(draft: Draft, volume: VolumeRecord) -> None:
-    """Stored before the call: from here on the disk may exist."""
-    draft.advance_volume(volume, "send", sent_at=draft.now, doubted=volume.doubted or volume.sent_at is not None)
+    """Stored before the call: from here on the disk may exist. An earlier call is in doubt while a listing may lag."""
+    doubted = volume.sent_at is not None and draft.now - volume.sent_at <= LISTING_LAG
+    draft.advance_volume(volume, "send", sent_at=draft.now, doubted=doubted)
 
 
 def delete_disk(draft: Draft, volume: VolumeRecord, reason: str) -> None:
