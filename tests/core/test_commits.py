@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from reconciler.core.admission import commits
 from reconciler.core.model.records import Deployment, Records, Refusal
-from tests.core.helpers import converged, desired_of, fleet, hosts, task, volume
+from tests.core.helpers import converged, desired_of, fleet, gateway, hosts, task, volume
 
 A, B, C = (letter * 40 for letter in "abc")
 
@@ -83,3 +83,10 @@ def test_a_file_that_lost_its_type_is_an_error_only_while_what_it_defined_is_liv
         ("desired/lab.yml:1: error: it defined fleet/lab and now has no `type`; restore that, or delete the file"),
     ]
     assert commits.unreadable_definitions(scene.desired, scene.records, replace(scene.desired), skipped) == []
+
+
+def test_so_is_that_of_a_gateway_and_once_that_of_a_sweep():
+    scene = converged(hosts("a"), gateway(), task(matrix={"seed": [1, 2, 3]}))
+    skipped = ("desired/front.yml", "desired/fit.yml")
+    errors = commits.unreadable_definitions(scene.desired, scene.records, desired_of(hosts("a")), skipped)
+    assert [error.split()[4] for error in errors] == ["run/fit", "gateway/front"]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reconciler.core.admission.guards import serving_gateways
+from reconciler.core.derived.sweeps import sweeps_by_member
 from reconciler.core.model.records import Deployment, Records
 from reconciler.spec.desired import Desired
 from reconciler.text import place
@@ -87,8 +89,14 @@ def unreadable_definitions(applied: Desired, records: Records, desired: Desired,
     """The files that were skipped as holding no document, though they define something live at the applied commit."""
     live = {f"fleet/{name}" for name in records.fleets} | {f"volume/{name}" for name in records.volumes}
     live |= {f"run/{name}" for name, run in records.runs.items() if run.live}
-    return sorted(
-        f"{place(origin.file, 1)}: error: it defined {target} and now has no `type`; restore that, or delete the file"
+    live |= {f"gateway/{name}" for name in serving_gateways(records)}
+    sweep_of = {f"run/{member}": f"run/{sweep}" for member, sweep in sweeps_by_member(applied).items()}
+    lost = {
+        (origin.file, sweep_of.get(target, target))
         for target, origin in applied.origins.items()
         if origin.file in skipped and target in live and target not in desired.origins
-    )
+    }
+    return [
+        f"{place(file, 1)}: error: it defined {target} and now has no `type`; restore that, or delete the file"
+        for file, target in sorted(lost)
+    ]
