@@ -70,6 +70,12 @@ def test_a_name_must_mean_exactly_one_thing():
         destroyed("pool-0", scene)
 
 
+def test_a_rerun_of_a_machine_by_its_bare_name_says_how_to_name_it():
+    scene = converged(hosts("a"))
+    with pytest.raises(ReconcilerError, match=r"name it as instance/lab-0$"):
+        rerun(scene.desired, scene.records, "lab-0", scene.now)
+
+
 def test_a_rerun_revives_one_run_but_not_a_whole_deployment():
     scene = destroyed("two")
     scene.converge()

@@ -1,12 +1,14 @@
 """A sweep's members are ordinary tasks, under one name and one `max_parallel`."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from reconciler.core.admission import guards, operations
 from reconciler.core.model.reports import Unreadable
 from reconciler.core.runs.standbys import places_of
+from reconciler.errors import ReconcilerError
 from reconciler.spec.sweeps.names import member_name
 from tests.core.helpers import HOUR, Scene, acts, converged, fleet, gpu, hosts, launches, settings, task, waits
 
@@ -206,6 +208,22 @@ def test_rerun_takes_the_sweep_or_one_member():
     assert running(ask(scene, operations.rerun, member(2))) == [member(2)]
     finish(scene)
     assert finish(ask(scene, operations.rerun))[::2] == [2, 2, 1]
+
+
+def test_rerun_can_take_only_the_members_that_failed_or_left_no_result():
+    scene = converged(LAB, sweep(range(5)))
+    only_failed = partial(operations.rerun, only_failed=True)
+    with pytest.raises(ReconcilerError, match="nothing of tune has failed"):
+        ask(scene, only_failed)
+    end(end(scene, member(0)), member(1), exit_code=1).converge()
+    ask(scene, operations.stop, member(2))
+    for there in scene.jobs.values():
+        for key in [key for key, job in there.items() if job.label.run == member(3)]:
+            del there[key]
+    scene.converge()
+    assert [phases(scene)[member(seed)] for seed in range(4)] == ["done", "failed", "terminated", "unknown"]
+    ask(scene, only_failed)
+    assert [scene.starts().count(member(seed)) for seed in range(5)] == [1, 2, 1, 2, 1]
 
 
 @pytest.mark.parametrize("operation", [operations.stop, operations.destroy])

@@ -8,6 +8,7 @@ from reconciler.core.draft import Draft
 from reconciler.core.fleets.health import accept_losses
 from reconciler.core.fleets.transitions import mark_gone, retire
 from reconciler.core.model.records import FleetRecord, Instance, Records
+from reconciler.core.model.wording import some_of
 from reconciler.core.volumes.edits import users_of
 from reconciler.core.volumes.transitions import delete_disk
 from reconciler.errors import GuardRefused, ReconcilerError
@@ -73,7 +74,9 @@ def _doom(draft: Draft, instance: Instance, by_name: bool) -> None:
 
 def _delete_volume(draft: Draft, name: str) -> None:
     if users := users_of(draft, name):
-        raise GuardRefused(f"volume {name} is used or awaited by {', '.join(users)}; end those first")
+        raise GuardRefused(
+            f"volume {name} is used or awaited by {some_of(users)}; `reconciler destroy run/NAME` ends each"
+        )
     volume = draft.volumes.get(name)
     if volume is None:
         return
@@ -88,13 +91,17 @@ def _delete_volume(draft: Draft, name: str) -> None:
             draft.edit_deployment(swept=tuple(one for one in draft.deployment.swept if one != volume.region))
 
 
-def rerun(desired: Desired, records: Records, target: str, now: float) -> Records:
+def rerun(desired: Desired, records: Records, target: str, now: float, only_failed: bool = False) -> Records:
     """Submits a run again, lets a fleet that has stopped launching try again, or takes a host as it now is."""
     draft = Draft(desired, records, now)
-    runs = {f"run/{name}" for name in (*desired.runs, *desired.sweeps)}
-    fleets = {f"fleet/{name}" for name in records.fleets} if f"run/{target}" not in runs else set()
-    instances = {f"instance/{one.name}": one for one in draft.present() if target.startswith("instance/")}
-    kind, _, name = resolve_target(target, runs | fleets | instances.keys()).partition("/")
+    known = {f"run/{name}" for name in (*desired.runs, *desired.sweeps)}
+    instances = {f"instance/{one.name}": one for one in draft.present()}
+    if f"run/{target}" not in known and not only_failed:
+        if f"instance/{target}" in instances and target not in records.fleets:
+            raise ReconcilerError(f"{target} is a machine; to take it as it now is, name it as instance/{target}")
+        known |= {f"fleet/{name}" for name in records.fleets}
+        known |= instances.keys() if target.startswith("instance/") else set()
+    kind, _, name = resolve_target(target, known).partition("/")
     if kind == "instance":
         accept_losses(draft, instances[target])
     elif kind == "fleet":
@@ -106,12 +113,21 @@ def rerun(desired: Desired, records: Records, target: str, now: float) -> Record
     elif EVERYTHING in draft.deployment.destroyed:
         raise ReconcilerError("everything was destroyed; `reconciler apply` brings it back")
     else:
-        members = runs_named(desired, name)
+        members = _failed_members(draft, name) if only_failed else runs_named(desired, name)
         for record in filter(None, map(draft.runs.get, members)):
             draft.edit_run(record, rerun=True, stopped=None)
         revived = {f"run/{one}" for one in (name, *members)}
         draft.edit_deployment(destroyed=tuple(one for one in draft.deployment.destroyed if one not in revived))
     return draft.freeze()
+
+
+def _failed_members(draft: Draft, name: str) -> list[str]:
+    """All that ended with no result, but for those that were stopped on purpose."""
+    records = filter(None, map(draft.runs.get, runs_named(draft.desired, name)))
+    ended = (one for one in records if not one.live or one.is_between_firings)
+    if failed := [one.name for one in ended if not (one.has_result or one.stopped or one.withdrawn)]:
+        return failed
+    raise ReconcilerError(f"nothing of {name} has failed; `reconciler results {name}` shows how it stands")
 
 
 def stop(desired: Desired, records: Records, target: str, now: float) -> Records:
