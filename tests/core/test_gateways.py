@@ -391,3 +391,17 @@ def test_a_port_that_an_old_route_leads_to_is_given_to_no_other_service():
     scene.shells.clear()
     scene.converge()
     assert 8000 not in [one.port for one in scene.instance("lab-0").routed_ports]
+
+
+def test_on_a_cordoned_host_it_stays_with_a_warning_whose_advice_moves_it():
+    def warned(lab):
+        return [one for one in scene.commit(lab, gateway()).converge().notices if one.code == "cordoned"]
+
+    def places():
+        return [host for host, proxies in scene.proxies.items() if proxies]
+
+    scene = converged(LAB, gateway())
+    cordoned = hosts({"hostname": "a.example", "cordon": "fans"}, "b.example", blocks="auto")
+    [notice] = warned(cordoned)
+    assert (notice[:2], places()) == (("gateway/front", "cordoned"), ["lab-0"]) and "out of `hosts`" in notice.message
+    assert (warned(hosts("b.example", blocks="auto")), places()) == ([], ["lab-1"])

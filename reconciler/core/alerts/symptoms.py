@@ -141,7 +141,7 @@ def of_notices(plan: Plan) -> Iterator[Symptom]:
         kind = target.partition("/")[0]
         if code in _NO_LAUNCHES:
             yield Symptom("notice launches", "unhealthy", "launches", code, message)
-        elif kind == "gateway" and severity == "warning":
+        elif kind == "gateway" and severity == "warning" and code != "cordoned":
             yield Symptom(f"warning {target}", "unhealthy", target, code, message, patience=_CERTIFICATE)
         elif code == "orphan" or (severity == "error" and kind not in ("run", "instance") and code != "breaker"):
             topic: Topic = "refused" if code == "volume-edit-refused" else "unhealthy"

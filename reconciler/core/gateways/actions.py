@@ -77,6 +77,9 @@ def _serve(draft: PlanDraft, host: Instance, proxy: Proxy) -> Iterator[Action]:
     target, config = f"gateway/{proxy.gateway}", config_for(draft, host, proxy)
     for warning in proxy.warnings:
         draft.warn(target, "gateway", warning)
+    if host.cordon and not host.draining:
+        advice = "before you turn that off, take it out of `hosts`, which moves the gateway to another address"
+        draft.warn(target, "cordoned", f"it runs on {host.name}, which is cordoned; {advice}")
     _say_what_secrets_lack(draft, proxy, config)
     reason, problem = _why_loaded(proxy, config), _why_not_taken(proxy, config)
     if reason:
