@@ -102,6 +102,7 @@ def test_an_unknown_outcome_is_told():
     play.host.jobs.clear()
     [line] = play.heard(3)
     assert line.startswith("failed run/fit: its outcome is unknown: it left no result")
+    assert play.receivers.alerts(CHAT)[-1].command == "reconciler rerun fit"
 
 
 def test_a_lost_state_is_told_with_the_tasks_that_it_leaves_in_doubt():

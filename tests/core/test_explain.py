@@ -120,6 +120,9 @@ def test_a_run_that_is_past_placement_says_where_or_how_it_is():
     assert scene.explain("web") == Explanation("web", "It waits (unsupported): it uses gateway, which is not supported")
     with pytest.raises(ReconcilerError, match="there is no other"):
         scene.explain("other")
+    with pytest.raises(ReconcilerError, match=r"lab is a fleet; see `reconciler status`$"):
+        scene.explain("lab")
+    assert converged(hosts("a"), task()).end("fit").explain("fit").fleets == ()
 
 
 def test_a_wait_names_the_likeliest_few_of_many_fleets():

@@ -10,6 +10,7 @@ from reconciler.core.model.plans import Action, Plan, Waiting
 from reconciler.core.model.records import Deployment
 from reconciler.core.plan import plan
 from reconciler.core.selection.index import OfferIndex
+from reconciler.state.address import StateAddress
 from tests.core.helpers import DAY, OFFERS, Scene, converged, fleet, gpu, hosts, settings, task, volume
 
 
@@ -238,3 +239,9 @@ def test_a_cost_may_rise_by_less_than_would_show():
 def test_other_waits_are_not_blamed_on_the_agreed_cost():
     made = Plan("c1", waiting=(Waiting("run/fit", "no-offers", "none"),))
     assert held_by_review(made, Scene().desired, agreed()) == made
+
+
+def test_a_local_state_that_the_settings_have_outgrown_is_to_be_moved(tmp_path):
+    local, shared = (StateAddress(location, "acme", tmp_path) for location in ("local", "s3://acme/state"))
+    assert "`reconciler move-state s3://acme/state --state local` moves it" in guards.missing_state(shared, local)
+    assert "move-state" not in guards.missing_state(shared, StateAddress("local", "other", tmp_path))

@@ -43,4 +43,5 @@ def test_drift_is_a_change_of_more_than_two_percent_or_of_any_device():
     small = Hardware(4, 16, disk=102)
     assert drift(small, small._replace(disk=100)) == drift(Hardware(4, 16), Hardware(4, 16, disk=0)) == []
     assert drift(small, small._replace(cpus=8)) == ["its hardware changed from 4 CPUs, 16 GB to 8 CPUs, 16 GB"]
-    assert len(drift(small, small._replace(disk=99)) + drift(small, small, gpu_ids=("new",))) == 2
+    assert drift(small, small._replace(disk=99)) == ["its disk changed from 102 GB to 99 GB"]
+    assert drift(small, small, gpu_ids=("new",)) == ["its hardware changed, and is still 4 CPUs, 16 GB"]

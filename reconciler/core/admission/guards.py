@@ -144,10 +144,16 @@ class KnownState(Protocol):
     @property
     def shared(self) -> bool: ...
 
+    @property
+    def location(self) -> str: ...
+
 
 def missing_state(wanted: KnownState, last_used: KnownState | None) -> str | None:
     """Why a state that is not there needs `--create-state`, if it does."""
     advice = "if this deployment is new or its state is lost, `apply --create-state` creates it"
+    if wanted.shared and last_used and not last_used.shared and last_used.name == wanted.name:
+        move = f"reconciler move-state {wanted.location} --state local"
+        return f"there is no state at {wanted}, and this checkout's is at {last_used}; `{move}` moves it; {advice}"
     if wanted.shared:
         return f"there is no state at {wanted}: check `name` and `state` in the settings; {advice}"
     if last_used and last_used.name != wanted.name:

@@ -38,9 +38,10 @@ def note_results(
             alerts.begin(service_down(name, event.reason, job))
         elif event.kind == "retry":
             _retry(alerts, name, event.reason, job)
+        elif event.kind == "unknown":
+            _fail(alerts, _doubt(name, event.reason, job), record.scheduled)
         elif event.kind != "terminated" or (job and job.ending == "stopped" and job.label.kind == "task"):
-            text = f"its outcome is unknown: {event.reason}" if event.kind == "unknown" else event.reason
-            _fail(alerts, _failure(name, text, job), record.scheduled)
+            _fail(alerts, _failure(name, event.reason, job), record.scheduled)
     if any(event.kind == "recover" for event in events):
         _note_recovery(alerts, before, after, events, {event.target for event in endings})
     for key, name in alerts.open("task"):
@@ -73,8 +74,7 @@ def _note_recovery(
         alerts.say("unhealthy", event.target, event.reason, alerts.listeners("unhealthy"))
     for name, record in after.runs.items():
         if _is_newly_doubted(record, before.runs.get(name)) and f"run/{name}" not in said:
-            doubt = _failure(name, f"its outcome is unknown: {record.reason}", None)
-            _fail(alerts, doubt._replace(command=f"reconciler rerun {name}"), record.scheduled)
+            _fail(alerts, _doubt(name, record.reason, None), record.scheduled)
 
 
 def _is_newly_doubted(record: RunRecord, earlier: RunRecord | None) -> bool:
@@ -101,6 +101,11 @@ def _failure(name: str, text: str, job: Job | None) -> Symptom:
     return Symptom(
         f"task {name}", "failed", f"run/{name}", "failed", text, logs_command(name, job), job.id if job else None
     )
+
+
+def _doubt(name: str, reason: str, job: Job | None) -> Symptom:
+    """Its log is likely to be gone with its result."""
+    return _failure(name, f"its outcome is unknown: {reason}", job)._replace(command=f"reconciler rerun {name}")
 
 
 def _fail(alerts: AlertDraft, failure: Symptom, is_scheduled: bool) -> None:

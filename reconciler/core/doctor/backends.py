@@ -36,10 +36,14 @@ def backends_to_check(desired: Desired) -> list[str]:
 
 def judge_unreadable(problem: Unreadable) -> Finding:
     if problem.cause == "credentials":
-        return Finding("credentials", "failed", advised(problem.message, "run `doctor` again once that is mended"))
+        return Finding("credentials", "failed", _with_a_remedy(problem, "run `doctor` again once that is mended"))
     if problem.cause == "host-key":
         return Finding("keys", "failed", problem.message)
-    return Finding("network", "failed", advised(problem.message, "check the settings, and the way there from here"))
+    return Finding("network", "failed", _with_a_remedy(problem, "check the settings, and the way there from here"))
+
+
+def _with_a_remedy(problem: Unreadable, general: str) -> str:
+    return problem.message if "; " in problem.message else advised(problem.message, general)
 
 
 def with_rights(checked: Sequence[Finding], remedy: str = "the first real call shows them") -> list[Finding]:

@@ -51,7 +51,8 @@ def left_behind(world: World) -> list[Instance]:
     records = world.records
     found = [one for one in records.instances.values() if one.phase != "terminated"]
     if records.volumes or any(one.fleet != FLEET for one in found):
-        raise ReconcilerError(f"another deployment is named {records.deployment.name}, so nothing was done")
+        clash = f"another deployment is named {records.deployment.name}, so nothing was done"
+        raise ReconcilerError(f"{clash}; use credentials for another account, or destroy that one")
     return found
 
 

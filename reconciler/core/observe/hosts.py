@@ -143,9 +143,7 @@ def _see_hardware(draft: Draft, instance: Instance, report: HostReport) -> None:
     if _is_same(known, seen) and same_gpus:
         return
     if instance.surveyed:
-        draft.note(
-            "drift", f"instance/{instance.name}", f"its hardware changed from {_describe(known)} to {_describe(seen)}"
-        )
+        draft.note("drift", f"instance/{instance.name}", _change(known, seen))
     draft.edit_instance(instance, offer=instance.offer._replace(hardware=seen))
 
 
@@ -153,6 +151,14 @@ def _is_same(known: Hardware, seen: Hardware) -> bool:
     sizes = ((known.memory, seen.memory), (known.disk or 0, seen.disk or 0))
     alike = all(abs(before - after) <= _SAME_SIZE * after for before, after in sizes)
     return alike and known._replace(memory=0, disk=0) == seen._replace(memory=0, disk=0)
+
+
+def _change(known: Hardware, seen: Hardware) -> str:
+    if (before := _describe(known)) != (after := _describe(seen)):
+        return f"its hardware changed from {before} to {after}"
+    if not _is_same(known, known._replace(disk=seen.disk)):
+        return f"its disk changed from {known.disk or 0:.0f} GB to {seen.disk or 0:.0f} GB"
+    return f"its hardware changed, and is still {after}"
 
 
 def _describe(hardware: Hardware) -> str:

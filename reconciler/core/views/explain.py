@@ -40,10 +40,11 @@ _EASIEST_FIRST = (
 def explain(desired: Desired, world: World, offers: OfferIndex, now: float, name: str) -> Explanation:
     """Each fleet is judged for this run alone; the summary is what the whole plan does with it."""
     runs = {f"run/{one}" for one in (*desired.runs, *desired.sweeps)}
-    if f"run/{name}" not in runs and (gateway := name.removeprefix("gateway/")) in desired.gateways:
-        raise ReconcilerError(
-            f"only runs are explained; see `reconciler status`, or `reconciler logs gateway/{gateway}`"
-        )
+    others = {"gateway": desired.gateways, "fleet": desired.fleets, "volume": desired.volumes}
+    for kind, names in others.items() if f"run/{name}" not in runs else ():
+        if (bare := name.removeprefix(f"{kind}/")) in names:
+            logs = f", or `reconciler logs gateway/{bare}`" if kind == "gateway" else ""
+            raise ReconcilerError(f"only runs are explained, and {bare} is a {kind}; see `reconciler status`{logs}")
     name = resolve_target(name, runs).removeprefix("run/")
     whole = plan(desired, world, offers, now)
     if name not in desired.sweeps:
@@ -77,7 +78,7 @@ def _of_run(desired: Desired, world: World, offers: OfferIndex, now: float, whol
     owner = record.owner if (record := whole.records.runs.get(name)) else ""
     jobs = [job for job in whole.records.jobs.values() if job.label.run == name and not job.counted]
     has_ended = record and record.phase == "active" and not any(job.live for job in jobs)
-    if has_ended and any(job.is_storing for job in jobs):
+    if (has_ended and any(job.is_storing for job in jobs)) or (record and record.phase == "done"):
         return Explanation(name, _summary(whole, name), (), owner=owner)
     found = Explanation(name, _summary(whole, name), _verdicts(desired, world, offers, now, whole, name), owner=owner)
     if all(one.target != f"run/{name}" for one in whole.waiting):

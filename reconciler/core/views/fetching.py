@@ -26,7 +26,7 @@ def choose_outputs(member: Member, attempt: int | None) -> Chosen:
             raise ReconcilerError(f"attempt {attempt} of {name} {_why_none(jobs)}")
         return Chosen(_in_order(outputs_of(jobs)), tuple(_flaws(name, attempt, jobs)))
     if record is None:
-        raise ReconcilerError(f"{name} has no outputs yet, as it has not been applied")
+        raise ReconcilerError(f"{name} has no outputs yet, as it has not been applied; run `reconciler apply`")
 
     attempts = numbered_attempts(record, member.jobs)
     with_outputs = [number for number, jobs in attempts.items() if _has_outputs(jobs)]
@@ -56,7 +56,8 @@ def _from_record(record: RunRecord, newest: list[Job]) -> Chosen:
         raise ReconcilerError(f"{name} {_why_none(newest)}")
     if record.live:
         raise ReconcilerError(f"{name} has no outputs yet, as it has not started; `reconciler explain {name}` says why")
-    raise ReconcilerError(f"{name} {record.standing}, and has no outputs: none were stored, or they were pruned")
+    why = f"none were stored, or they were pruned; `reconciler rerun {name}` makes them again"
+    raise ReconcilerError(f"{name} {record.standing}, and has no outputs: {why}")
 
 
 def _has_outputs(jobs: list[Job]) -> bool:
@@ -74,7 +75,7 @@ def _now(record: RunRecord) -> str:
 def _why_none(jobs: list[Job]) -> str:
     """Follows the run's name in a sentence."""
     if not jobs[0].label.outputs:
-        return "names no `outputs`, so nothing of it is stored"
+        return "names no `outputs`, so nothing of it is stored; list its files there"
     if any(job.outputs_pruned for job in jobs):
         return "no longer has its outputs: `reconciler prune` deleted them, as nothing in git referred to them"
     if any(job.live for job in jobs):

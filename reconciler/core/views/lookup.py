@@ -10,12 +10,11 @@ from reconciler.core.derived.members import groups_of
 from reconciler.core.model.records import Instance, Job, RunRecord
 from reconciler.core.model.reports import HostReport
 from reconciler.core.model.standby import Standby
+from reconciler.core.observe.addresses import LOOPBACK
 from reconciler.core.runs.verdicts import never_ran
 from reconciler.errors import ReconcilerError
 from reconciler.spec.desired import Desired
 from reconciler.spec.runs import Service, Task
-
-LOOPBACK = "127.0.0.1"
 
 
 def pick_job(jobs: Iterable[Job], rank: int, replica: int | None) -> Job | None:
