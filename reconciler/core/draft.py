@@ -19,6 +19,8 @@ from reconciler.spec.desired import Desired
 
 R = TypeVar("R")
 
+_JOB_ORDER = attrgetter("label.replica", "label.rank", "label.id")
+
 
 def free_numbers(taken: Iterable[int]) -> Iterator[int]:
     used = set(taken)
@@ -98,9 +100,10 @@ class Draft:
         return grouped
 
     def add_job(self, job: Job) -> Job:
-        self.jobs[job.id] = job
-        self._jobs_by_instance[job.instance].append(job.id)
-        self._jobs_by_run[job.label.run].append(job.id)
+        label = job.label
+        self.jobs[label.id] = job
+        self._jobs_by_instance[job.instance].append(label.id)
+        self._jobs_by_run[label.run].append(label.id)
         return job
 
     def jobs_on(self, instance: Instance) -> list[Job]:
@@ -120,7 +123,7 @@ class Draft:
 
     def _unsettled(self, ids: Iterable[str]) -> list[Job]:
         jobs = [job for job in map(self.jobs.get, ids) if job and not job.settled]
-        return sorted(jobs, key=attrgetter("label.replica", "label.rank", "label.id")) if len(jobs) > 1 else jobs
+        return sorted(jobs, key=_JOB_ORDER) if len(jobs) > 1 else jobs
 
     def add_standby(self, standby: Standby) -> Standby:
         self.standbys[standby.id] = standby

@@ -116,7 +116,7 @@ def test_only_fleets_that_may_launch_are_offered_and_an_exact_price_is_worked_ou
 
 def test_a_full_fleet_takes_its_place_again_once_repacking_has_given_it_a_slot_back():
     sizes = {"aa": "m5.large", "bb": "m5.2xlarge", "cc": "m5.8xlarge"}
-    documents = (fleet(name, nodes="0..1", instance_types=[size]) for name, size in sizes.items())
+    documents = (fleet(name, nodes="0..1", blocks=2, instance_types=[size]) for name, size in sizes.items())
     prices, fleets, need = availability(Scene(*documents, task()))
     ranked = LaunchRanking(prices, prices.families(fleets.values()), need, None)
     fleets["aa"].planned.append("a machine")

@@ -13,6 +13,8 @@ from reconciler.spec.runs import Run, Service
 
 def why_dependent(draft: PlanDraft, run: Run, record: RunRecord) -> Reason | None:
     """A service that has been up goes on with the inputs that it has, until there are newer ones."""
+    if not run.depends_on and not run.inputs:
+        return None
     names = () if record.phase == "active" else run.depends_on
     takes_inputs = run.inputs and not (run.type == "service" and record.attempts and has_its_inputs(draft, run, record))
     reasons = (_wait_for(draft, name, _firing_of(record)) for name in (*names, *(run.inputs if takes_inputs else ())))

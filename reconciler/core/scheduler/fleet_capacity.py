@@ -32,17 +32,17 @@ class FleetCapacity:
     # From the document. They are asked of every fleet for every kind of job.
     name: str = field(init=False)
     shares_machines: bool = field(init=False)
-    _most: float = field(init=False)
+    _room: float = field(init=False)
 
     def __post_init__(self) -> None:
         most = nodes_of(self.document).max
         self.name, self.shares_machines = self.document.name, self.document.blocks != 1
-        self._most = inf if most is None else most
+        self._room = inf if most is None else most - len(self.instances)
 
     @property
     def slots(self) -> float:
         """How many more machines it may launch for jobs."""
-        return self._most - len(self.instances) - len(self.planned) + self.spares
+        return self._room - len(self.planned) + self.spares
 
     def planned_like(self, offer: Offer) -> int:
         return sum(candidate.offer.instance_type == offer.instance_type for candidate in self.planned)

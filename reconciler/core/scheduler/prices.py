@@ -71,10 +71,15 @@ class Prices:
         """For fleets of one family. Leaves out those that certainly have no offer."""
         if not alike or (suiting := self._suits(need, alike[0])) is None:
             return [(0.0, fleet) for fleet in alike]
-        masks = [self._fleet_masks[fleet] for fleet in alike]
-        distinct = {id(mask): mask for mask in masks}
-        bounds = {key: self._least(mask & suiting) for key, mask in distinct.items()}
-        return [(bound, fleet) for fleet, mask in zip(alike, masks, strict=True) if (bound := bounds[id(mask)]) < inf]
+        bounds: dict[int, float] = {}
+        found = []
+        for fleet in alike:
+            mask = self._fleet_masks[fleet]
+            if (bound := bounds.get(id(mask))) is None:
+                bound = bounds[id(mask)] = self._least(mask & suiting)
+            if bound < inf:
+                found.append((bound, fleet))
+        return found
 
     def _suits(self, need: Need, fleet: FleetCapacity) -> int | None:
         """The offers that the job could have in a fleet of this family. None: a reservation decides."""
@@ -119,6 +124,7 @@ class LaunchRanking:
         self._opened = 0
         self._queue: list[_Entry] = []
         self._ranked: list[_Entry] = []  # those that come before all of the queue
+        self._dropped: set[FleetCapacity] = set()
         self._freed = len(prices.freed)
         self._everyone: list[FleetCapacity] | None = None
 
@@ -132,6 +138,7 @@ class LaunchRanking:
                 position += 1
             else:
                 del ranked[position]
+                self._dropped.add(fleet)
 
     def everyone(self) -> list[FleetCapacity]:
         if self._everyone is None:
@@ -145,12 +152,12 @@ class LaunchRanking:
 
     def _take_back(self) -> None:
         freed, self._freed = self._prices.freed[self._freed :], len(self._prices.freed)
-        if back := {fleet for fleet in freed if fleet.slots > 0}:
-            kept = [entry for entry in (*self._ranked, *self._queue) if entry[-1] not in back]
-            self._ranked, self._queue = [], kept
-            for _, family in self._families[: self._opened]:
-                self._queue += self._entries(back.intersection(family.fleets))
-            heapq.heapify(self._queue)
+        for fleet in freed:
+            if fleet in self._dropped and fleet.slots > 0:
+                self._dropped.remove(fleet)
+                for entry in (*self._ranked, *self._entries([fleet])):
+                    heapq.heappush(self._queue, entry)
+                self._ranked.clear()
 
     def _rank_next(self) -> bool:
         queue, families = self._queue, self._families
@@ -164,10 +171,14 @@ class LaunchRanking:
             if exact:
                 self._ranked.append(entry)
                 return True
-            if fleet.slots > 0 and (price := self._price(fleet)) < inf:
+            if fleet.slots <= 0:
+                self._dropped.add(fleet)
+            elif (price := self._price(fleet)) < inf:
                 heapq.heappush(queue, (price, name, True, fleet))
         return False
 
-    def _entries(self, alike: Iterable[FleetCapacity]) -> list[_Entry]:
-        bounds = self._prices.lower_bounds([fleet for fleet in alike if fleet.slots > 0], self._need)
-        return [(bound, fleet.name, False, fleet) for bound, fleet in bounds]
+    def _entries(self, alike: list[FleetCapacity]) -> list[_Entry]:
+        with_slots = [fleet for fleet in alike if fleet.slots > 0]
+        if alike[0].shares_machines:  # no other fleet is repacked
+            self._dropped |= set(alike).difference(with_slots)
+        return [(bound, fleet.name, False, fleet) for bound, fleet in self._prices.lower_bounds(with_slots, self._need)]
