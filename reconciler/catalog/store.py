@@ -1,9 +1,11 @@
-"""Offers on disk: a checksum, then JSON in which each distinct machine and place is spelt out once."""
+"""Offers on disk: a checksum; JSON with each distinct machine and place; each offer's price, machine and place."""
 
 import contextlib
 import hashlib
 import json
+import sys
 import zlib
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,7 @@ from reconciler.files import replace_file
 from reconciler.spec.facts import BackendFacts
 
 # Part of every file's name. Raise the number when the same rows come to give different offers or files.
-_FORMAT = (1, Offer._fields, Hardware._fields, sorted(KNOWN_FLAGS))
+_FORMAT = (2, sys.byteorder, Offer._fields, Hardware._fields, sorted(KNOWN_FLAGS))
 
 
 class Snapshot(NamedTuple):
@@ -56,16 +58,13 @@ def _encode(snapshot: Snapshot) -> bytes:
     machines: dict[tuple[object, ...], int] = {}
     places: dict[tuple[object, ...], int] = {}
     offers = snapshot.offers
-    columns = [
-        [offer.price for offer in offers],
-        [
-            machines.setdefault((o.instance_type, o.spot, o.hardware, o.needs_reservation), len(machines))
-            for o in offers
-        ],
-        [places.setdefault((offer.region, offer.zones), len(places)) for offer in offers],
-    ]
-    document = [snapshot.version, snapshot.checked_at, snapshot.warnings, list(machines), list(places), columns]
-    return json.dumps(document, separators=(",", ":")).encode()
+    prices, numbers = array("d", [offer.price for offer in offers]), array("I")
+    for one in offers:
+        machine = one.instance_type, one.spot, one.hardware, one.needs_reservation
+        numbers.append(machines.setdefault(machine, len(machines)))
+        numbers.append(places.setdefault((one.region, one.zones), len(places)))
+    document = [snapshot.version, snapshot.checked_at, snapshot.warnings, list(machines), list(places), len(offers)]
+    return b"%s\n%s%s" % (json.dumps(document, separators=(",", ":")).encode(), prices.tobytes(), numbers.tobytes())
 
 
 def _columns(table: list[tuple[Any, ...]], numbers: list[int], width: int) -> list[Iterator[Any]]:
@@ -74,11 +73,13 @@ def _columns(table: list[tuple[Any, ...]], numbers: list[int], width: int) -> li
 
 
 def _decode(backend: str, body: bytes) -> Snapshot:
-    version, checked_at, warnings, machines, places, (prices, machine_numbers, place_numbers) = json.loads(body)
+    document, _, columns = body.partition(b"\n")
+    version, checked_at, warnings, machines, places, count = json.loads(document)
+    prices, numbers = array("d", columns[: 8 * count]), array("I", columns[8 * count :]).tolist()
     machines = [(name, spot, shared(Hardware(*hardware)), reserved) for name, spot, hardware, reserved in machines]
     places = [(region, tuple(zones)) for region, zones in places]
-    names, spots, hardware, reserved = _columns(machines, machine_numbers, 4)
-    regions, zones = _columns(places, place_numbers, 2)
+    names, spots, hardware, reserved = _columns(machines, numbers[::2], 4)
+    regions, zones = _columns(places, numbers[1::2], 2)
     backends, images = [backend] * len(prices), [None] * len(prices)
     rows = zip(prices, backends, regions, names, spots, hardware, zones, reserved, images, strict=True)
     offers = list(map(partial(tuple.__new__, Offer), rows))  # with no call of Python code for each

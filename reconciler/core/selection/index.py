@@ -69,22 +69,23 @@ class OfferIndex:
         self.offers = tuple(sorted(offers, key=attrgetter("price", "backend", "region", "instance_type", "spot")))
         self.everything = (1 << len(self.offers)) - 1
 
-        kinds = _masks_by(self.offers, attrgetter("hardware", "backend"))
-        self.by_hardware: dict[Hardware, int] = _regroup(kinds, lambda kind: kind[0])
-        self.by_backend: dict[str, int] = _regroup(kinds, lambda kind: kind[1])
-        limits = {name: facts.boot_disk for name, facts in backends.items()}
-        self._by_disk = _regroup(kinds, lambda kind: (kind[0].disk, limits.get(kind[1])))
+        terms = _masks_by(self.offers, attrgetter("backend", "region", "spot", "needs_reservation"))
+        self.by_backend: dict[str, int] = _regroup(terms, lambda one: one[0])
+        self.by_region: dict[str, int] = _regroup(terms, lambda one: one[1].lower())
+        self._by_spot = _regroup(terms, lambda one: one[2])
+        self._unreserved = union(mask for one, mask in terms.items() if not one[3])
         self._no_clusters = union(self.by_backend.get(name, 0) for name, one in backends.items() if not one.clusters)
         self.containers = union(self.by_backend.get(name, 0) for name, one in backends.items() if one.containers)
         self._unattachable: dict[object, int] = {}
 
-        locations = _masks_by(self.offers, attrgetter("region", "zones", "spot", "needs_reservation"))
-        self.by_region: dict[str, int] = _regroup(locations, lambda location: location[0].lower())
-        self._by_zones = _regroup(locations, lambda location: location[:2])
-        self._by_spot = _regroup(locations, lambda location: location[2])
-        self._unreserved = union(mask for location, mask in locations.items() if not location[3])
-
+        self.by_hardware: dict[Hardware, int] = _masks_by(self.offers, attrgetter("hardware"))
         hardware = self.by_hardware
+        self._by_disk = [
+            (size, backends[name].boot_disk if name in backends else None, both)
+            for size, mask in _regroup(hardware, lambda one: one.disk).items()
+            for name, of_backend in self.by_backend.items()
+            if (both := mask & of_backend)
+        ]
         self._first_offers = {one: mask.bit_length() - 1 for one, mask in hardware.items()}
         self.by_gpu = _regroup(hardware, lambda one: (one.gpu_name or "").lower())
         self.by_arch = _regroup(hardware, lambda one: one.arch)
@@ -101,6 +102,10 @@ class OfferIndex:
     def by_type(self) -> dict[str, int]:
         return _masks_by(self.offers, lambda offer: offer.instance_type.lower())
 
+    @cached_property
+    def _by_zones(self) -> dict[tuple[str, tuple[str, ...]], int]:
+        return _masks_by(self.offers, attrgetter("region", "zones"))
+
     def matching(self, requirement: Requirement) -> int:
         return self.of_shape(requirement.shape) & self.with_disk(requirement.disk) & self.on_terms(requirement)
 
@@ -108,7 +113,7 @@ class OfferIndex:
         return reduce(and_, (mask for _, mask in self._shape_filters(shape)))
 
     def with_disk(self, wanted: Range | None) -> int:
-        return union(mask for disk, mask in self._by_disk.items() if disk_size(*disk, wanted) is not None)
+        return union(mask for size, limits, mask in self._by_disk if disk_size(size, limits, wanted) is not None)
 
     def on_terms(self, requirement: Requirement) -> int:
         """All that it asks besides its shape and its disk."""
