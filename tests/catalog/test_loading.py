@@ -1,6 +1,7 @@
 import io
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import zipfile
@@ -100,7 +101,11 @@ def test_cloud_tpus_are_left_out(folder, cache):
     assert load(folder, cache) == load(CATALOG_DIR, cache)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-40], lambda b: b.replace(b"50.0", b"10.0")])
+def with_another_price(cached):
+    return cached.replace(struct.pack("d", 50), struct.pack("d", 10))
+
+
+@pytest.mark.parametrize("damage", [lambda cached: b"", lambda cached: cached[:-40], with_another_price])
 def test_a_damaged_cache_is_rebuilt(folder, cache, damage):
     whole = load(folder, cache, ["aws"])
     [path] = cache.iterdir()
