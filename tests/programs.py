@@ -8,6 +8,7 @@ library is imported here.
 import os
 import shutil
 import socket
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import NamedTuple
 DEBIAN, CONDA = "debian", "conda-forge"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reconciler-tests")
 CHAT_MODEL = CACHE / "SmolLM2-135M-Instruct.gguf"
+FIRST_RELEASE = "04a29590be15b22cf41146e0b5023f007bf599fb"
 
 
 class Package(NamedTuple):
@@ -132,6 +134,13 @@ def has_ipv6():
     return True
 
 
+@cache
+def has_first_release():
+    """A shallow clone and an archive do not."""
+    lookup = ["git", "cat-file", "-e", f"{FIRST_RELEASE}:reconciler"]
+    return subprocess.run(lookup, cwd=Path(__file__).parent, capture_output=True).returncode == 0
+
+
 # What no package gives.
 CONDITIONS = {
     "linux": lambda: sys.platform == "linux",
@@ -141,6 +150,7 @@ CONDITIONS = {
     "loop-devices": lambda: os.access("/dev/loop-control", os.W_OK),
     "chat-model": CHAT_MODEL.exists,  # `.ci/run --slow` makes it
     "fuse": lambda: os.access("/dev/fuse", os.W_OK),
+    "git-history": has_first_release,
     "even-cpus": lambda: os.cpu_count() % 2 == 0,
     "two-cpus": lambda: sys.platform == "linux" and len(os.sched_getaffinity(0)) >= 2,
 }
