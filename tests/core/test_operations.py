@@ -1,10 +1,13 @@
 """`destroy` ends what it names until the next commit, and `--wait` knows when it is over."""
 
+from dataclasses import replace
+
 import pytest
 
 from reconciler.core.admission.commits import accepted
 from reconciler.core.admission.operations import destroy, rerun
 from reconciler.core.model.reports import Unreadable
+from reconciler.core.plan import plan
 from reconciler.core.views.progress import Progress, endings_left, known_results, progress_of
 from reconciler.errors import ReconcilerError
 from tests.core.helpers import Scene, acts, converged, fleet, gpu, hosts, service, task
@@ -60,6 +63,17 @@ def test_giving_up_on_a_dead_host_leaves_a_services_other_replicas_and_replaces_
     assert acts(destroyed("instance/lab-0", scene).converge(), "stop") == []
     scene.after(60).converge()
     assert (sorted(job.where for job in scene.live()), len(scene.starts())) == (["lab-1", "lab-2"], 3)
+
+
+def test_the_pass_that_gives_up_a_dead_host_does_not_try_to_join_it_again():
+    scene = converged(hosts("a", "b"))
+    scene.shells["lab-0"] = Unreadable("timed out")
+    world = scene.look()
+    records = destroy(scene.desired, accepted(world.records, "c1", None, False), "instance/lab-0", scene.now)
+    for _ in range(2):
+        made = plan(scene.desired, replace(world, records=records, only_endings=True), scene.offers, scene.now)
+        assert acts(made, "launch") == []
+        records = made.records
 
 
 def test_a_name_must_mean_exactly_one_thing():

@@ -80,6 +80,8 @@ def _host_action(draft: PlanDraft, instance: Instance) -> Action | None:
         return None
     if fault_among(instance, "disk-full", "disk-error"):
         return None  # the mark is a file
+    if draft.world.only_endings:
+        return None  # it may be the very host that was given up, listed afresh
     reason = f"it is listed in fleet {instance.fleet}"
     return Action(
         "launch",
