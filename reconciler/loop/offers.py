@@ -16,6 +16,7 @@ from reconciler.core.selection.requirements import Requirement, Shape, shape_of
 from reconciler.errors import ReconcilerError
 from reconciler.loop.home import cache_folder
 from reconciler.spec.facts import BackendFacts
+from reconciler.spec.fields.base import did_you_mean
 from reconciler.spec.fields.ranges import Range
 from reconciler.spec.resources import Resources
 
@@ -55,7 +56,8 @@ def _published() -> list[str]:
 def _online_among(names: tuple[str, ...]) -> list[str]:
     online, known = online_providers(), {*offline_providers(), *online_providers(), *LAUNCHABLE}
     if unknown := sorted(set(names) - known):
-        raise ReconcilerError(f"gpuhunt has no provider {', '.join(unknown)}; it has {', '.join(sorted(known))}")
+        advice = did_you_mean(unknown[0], sorted(known), f"it has {', '.join(sorted(known))}")
+        raise ReconcilerError(f"gpuhunt has no provider {', '.join(unknown)}; {advice}")
     return [name for name in names if name in online]
 
 

@@ -98,9 +98,8 @@ def test_a_report_goes_by_the_secrets_that_the_last_pass_had():
     assert reported() == (["submit"], "it needs TOKEN to be set in the environment of this command")
     scene.extras = {"secrets": frozenset()}
     scene.converge()
-    assert (
-        reported() == reported("TOKEN") == ([], "it needs TOKEN, which the last pass did not have in its environment")
-    )
+    lacking = "it needs TOKEN, which the last pass did not have; set it wherever passes run"
+    assert reported() == reported("TOKEN") == ([], lacking)
     scene.commit(hosts("a"), task(env=["TOKEN"], resources={"gpu": "L4"})).extras = {"secrets": frozenset({"TOKEN"})}
     scene.converge()
     assert "TOKEN" not in reported()[1]

@@ -118,7 +118,7 @@ def test_a_run_that_is_past_placement_says_where_or_how_it_is():
     assert scene.explain("run/fit").summary == "It is on fleet lab: lab-0 (a, $0.00 an hour)"
     assert scene.end("fit", 2).explain("fit").summary == "It has failed: it exited with code 2"
     assert scene.explain("web") == Explanation("web", "It waits (unsupported): it uses gateway, which is not supported")
-    with pytest.raises(ReconcilerError, match="there is no other"):
+    with pytest.raises(ReconcilerError, match="there is no run named other"):
         scene.explain("other")
     with pytest.raises(ReconcilerError, match=r"lab is a fleet; see `reconciler status`$"):
         scene.explain("lab")

@@ -76,3 +76,17 @@ def test_an_offer_that_is_not_sold_does_not_hide_the_refusal_of_the_rest():
     scene.stock[region] = replace(stock, zones_by_type=sold)
     deny_launches(scene)
     assert waits(scene.converge())["run/fit"][0] == "launch-refused"
+
+
+def test_a_run_that_waits_for_one_unread_host_is_not_told_of_the_others():
+    names = ("aa", "bb", "cc")
+    scene = Scene(*(hosts(f"host-{name}", name=name) for name in names), task(fleets=["cc"]))
+    scene.shells |= {f"{name}-0": Unreadable(f"no route to host-{name}") for name in names}
+    assert wait(scene)[1].endswith("cannot be ruled out (no route to host-cc)")
+
+
+def test_a_wait_names_two_of_the_many_runs_that_it_is_lined_up_after():
+    small = [task(f"small-{number}", resources=gpu(1), max_duration="1h") for number in range(8)]
+    rack = hosts("a", blocks="auto")
+    scene = converged(rack, *small).commit(rack, *small, task(resources=gpu(8)))
+    assert wait(scene)[1].endswith("lined up on lab-0 after small-0, small-1 and 6 more")

@@ -90,7 +90,7 @@ def test_a_job_takes_the_fewest_blocks_that_cover_every_resource():
     [
         (
             {"resources": gpu(1, memory="100GB..")},
-            "gpu.count is 2, not 1 (in 2 of its 8 blocks); `gpu: 1..` would accept more",
+            "gpu.count is 2, not 1 (in 2 of its 8 blocks, which it takes for its memory); `gpu: 1..` would accept more",
         ),
         ({"resources": {"cpu": 4}}, "cpu is 8, not 4 (in 1 of its 8 blocks); `cpu: 4..` would accept more"),
         ({"resources": {"cpu": "..4"}}, "cpu is 8, not ..4 (in 1 of its 8 blocks)"),
@@ -112,8 +112,8 @@ def test_a_job_that_never_fits_a_host_is_told_how(fields, message):
 
 def test_a_job_that_fits_no_share_of_any_offer_is_told_how():
     message = (
-        "fleet pool: no offer matches in blocks; "
-        "p5.48xlarge: gpu.count is 2, not 1 (in 2 of its 8 blocks); `gpu: 1..` would accept more"
+        "fleet pool: no offer matches in blocks; p5.48xlarge: "
+        "gpu.count is 2, not 1 (in 2 of its 8 blocks, which it takes for its memory); `gpu: 1..` would accept more"
     )
     assert waits(Scene(BIG, task(resources=gpu(1, memory="300GB.."))).plan()) == {
         "run/fit": ("no-offers", message, True)

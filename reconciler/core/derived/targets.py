@@ -31,7 +31,9 @@ def resolve_target(word: str, known: set[str]) -> str:
     if len(found) > 1:
         raise ReconcilerError(f"{word} could be {' or '.join(found)}; say which")
     if not found:
-        raise ReconcilerError(f"there is no {word}; {suggestion(word, known)}")
+        kinds = sorted({target.partition("/")[0] for target in known})
+        named = f"{' or '.join(kinds)} named {word}" if 0 < len(kinds) <= 2 and "/" not in word else word
+        raise ReconcilerError(f"there is no {named}; {suggestion(word, known)}")
     return found[0]
 
 

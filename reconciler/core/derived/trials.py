@@ -37,9 +37,11 @@ def choose_task(desired: Desired, name: str, values: Mapping[str, str]) -> Task:
     elif values:
         raise ReconcilerError(f"{name} is not a sweep, so it has no values to choose by")
     if not isinstance(task := desired.runs[name], Task):
-        raise ReconcilerError(f"{name} is a {task.type}, and only a task can be tried")
+        raise ReconcilerError(f"{name} is a {task.type}, and only a task can be tried; commit it and apply it")
     if fields := desired.unsupported.get(f"run/{name}"):
-        raise ReconcilerError(f"{name} uses {', '.join(fields)}, which is not supported")
+        raise ReconcilerError(
+            f"{name} uses {', '.join(fields)}, which is not supported; see `reconciler validate`"
+        )
     return task
 
 
@@ -57,7 +59,7 @@ def _first_member(desired: Desired, sweep: str, values: Mapping[str, str]) -> st
     for name, own in members.items():
         if values.items() <= own.items():
             return name
-    raise ReconcilerError(f"no member of {sweep} has all of these values")
+    raise ReconcilerError(f"no member of {sweep} has all of these values; see its `include` and `exclude`")
 
 
 def trial_name(task: str, token: str) -> str:

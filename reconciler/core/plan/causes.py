@@ -1,5 +1,6 @@
 """Adds to each wait the cause behind it, where that was seen at something else: a backend, a machine or a disk."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from reconciler.core.derived.members import volume_names
@@ -9,8 +10,10 @@ from reconciler.core.model.plans import Waiting
 from reconciler.core.model.records import Instance, RunRecord
 from reconciler.core.model.reports import EngineReport
 from reconciler.core.model.standby import LinedUp
+from reconciler.core.model.wording import some_of
 
 _MOST_CAUSES = 2
+_MOST_FOLLOWED = 2
 
 
 def add_causes(draft: PlanDraft) -> None:
@@ -20,8 +23,7 @@ def add_causes(draft: PlanDraft) -> None:
     for target in sorted(draft.waiting, key=lambda target: target.startswith("run/")):
         wait = draft.waiting[target]
         if wait.code == "backend-unreadable":
-            is_told = any(cause in wait.message for cause in unread)
-            causes = _why_unread(draft, target, instances) or ([] if is_told else unread)
+            causes = _why_unread(draft, target, instances) or _bearing_on(wait.message, unread)
         elif target.startswith("volume/"):
             causes = _why_unmade(draft, target.removeprefix("volume/"))
         else:
@@ -38,15 +40,23 @@ def with_standby(waiting: Iterable[Waiting], standby: Iterable[LinedUp]) -> tupl
 
 
 def _where_lined_up(one: LinedUp) -> str:
-    after = f" after {', '.join(one.follows)}" if one.follows else ""
+    after = f" after {some_of(one.follows, _MOST_FOLLOWED)}" if one.follows else ""
     return f"; it is {'' if one.confirmed else 'to be '}lined up on {one.instance}{after}"
 
 
-def _everything_unread(draft: PlanDraft) -> Iterator[str]:
-    """What may hold back a run that has no place yet."""
-    yield from (problem.message for problem in draft.world.unreadable.values())
+def _everything_unread(draft: PlanDraft) -> Iterator[tuple[str, str]]:
+    """What may hold back a run that has no place yet: each backend or host, and why."""
+    yield from ((region.backend, problem.message) for region, problem in draft.world.unreadable.items())
     if draft.deployment.origin == "undecided":
-        yield from (one.problem for one in draft.present() if one.problem and not one.surveyed)
+        yield from ((one.name, one.problem) for one in draft.present() if one.problem and not one.surveyed)
+
+
+def _bearing_on(message: str, unread: list[tuple[str, str]]) -> list[str]:
+    """The causes of what the message names, if it names any and gives none."""
+    if any(cause in message for _, cause in unread):
+        return []
+    words = set(re.findall(r"[\w-]+", message))
+    return [cause for name, cause in unread if name in words] or [cause for _, cause in unread]
 
 
 def _why_unread(draft: PlanDraft, target: str, instances: dict[str, Instance]) -> list[str]:

@@ -56,7 +56,7 @@ def why_no_secrets(draft: PlanDraft, run: str, names: set[str]) -> Waiting | Non
     if problem := _problem(draft, run, lacking):
         message = f"it needs {missing}{', which the last pass could not have' * _is_recalled(draft, run)}: {problem}"
     elif _is_recalled(draft, run):
-        message = f"it needs {missing}, which the last pass did not have in its environment{or_in_file}"
+        message = f"it needs {missing}, which the last pass did not have; set it wherever passes run{or_in_file}"
     else:
         message = f"it needs {missing} to be set in the environment of this command{or_in_file}"
     draft.fail(f"run/{run}", "missing-secret", message)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reconciler.core.model.machines import Hardware
 from reconciler.core.scheduler.candidates import Candidate
 from reconciler.core.scheduler.needs import unmet_besides_shape
-from reconciler.core.selection.blocks import blocks_to_cover, share_of, total_blocks, why_indivisible
+from reconciler.core.selection.blocks import blocks_by_minimum, blocks_to_cover, share_of, total_blocks, why_indivisible
 from reconciler.core.selection.match import shape_failures
 from reconciler.core.selection.requirements import Requirement, Shape
 from reconciler.spec.fields.ranges import Range
@@ -38,7 +38,12 @@ def _describe(hardware: Hardware, total: int, taken: int, wanted: Requirement, o
     unmet = [*shape_failures(share, wanted.shape), *others]
     message = "; ".join(_difference(name, share, wanted) for name in unmet)
     if total > 1:
-        message += f" (in {taken} of its {total} blocks)"
+        # One minimum can take so many blocks that they overshoot another field's maximum.
+        needing = blocks_by_minimum(hardware, total, wanted.shape)
+        takers = [name for name, blocks in needing.items() if blocks >= taken]
+        is_overshot = not set(takers) & set(unmet) and any(needing.get(name, taken) < taken for name in unmet)
+        cause = f", which it takes for its {' and '.join(takers)}" if is_overshot else ""
+        message += f" (in {taken} of its {total} blocks{cause})"
     return message + _hint(unmet, share, wanted.shape)
 
 

@@ -48,16 +48,21 @@ def _block_memory(hardware: Hardware, total: int) -> float:
     return round(hardware.memory * _MIB_PER_GB) // total / _MIB_PER_GB
 
 
-def blocks_to_cover(hardware: Hardware, total: int, shape: Shape) -> int:
-    """The fewest blocks that reach every minimum, or all of them."""
+def blocks_by_minimum(hardware: Hardware, total: int, shape: Shape) -> dict[str, int]:
+    """How many blocks it takes to reach each, by its name in YAML."""
     gpus = hardware.gpu_count // total
     minimums = (
-        (shape.cpus.min, hardware.cpus // total),
-        (shape.memory.min, _block_memory(hardware, total)),
-        (shape.gpu_count.min, gpus),
-        (shape.gpu_total_memory and shape.gpu_total_memory.min, gpus * hardware.gpu_memory),
+        ("cpu", shape.cpus.min, hardware.cpus // total),
+        ("memory", shape.memory.min, _block_memory(hardware, total)),
+        ("gpu.count", shape.gpu_count.min, gpus),
+        ("gpu.total_memory", shape.gpu_total_memory and shape.gpu_total_memory.min, gpus * hardware.gpu_memory),
     )
-    return min(total, max([ceil(wanted / each) for wanted, each in minimums if wanted and each], default=1))
+    return {name: ceil(wanted / each) for name, wanted, each in minimums if wanted and each}
+
+
+def blocks_to_cover(hardware: Hardware, total: int, shape: Shape) -> int:
+    """The fewest blocks that reach every minimum, or all of them."""
+    return min(total, max(blocks_by_minimum(hardware, total, shape).values(), default=1))
 
 
 @lru_cache(maxsize=4096)
