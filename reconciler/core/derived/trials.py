@@ -39,9 +39,7 @@ def choose_task(desired: Desired, name: str, values: Mapping[str, str]) -> Task:
     if not isinstance(task := desired.runs[name], Task):
         raise ReconcilerError(f"{name} is a {task.type}, and only a task can be tried; commit it and apply it")
     if fields := desired.unsupported.get(f"run/{name}"):
-        raise ReconcilerError(
-            f"{name} uses {', '.join(fields)}, which is not supported; see `reconciler validate`"
-        )
+        raise ReconcilerError(f"{name} uses {', '.join(fields)}, which is not supported; see `reconciler validate`")
     return task
 
 

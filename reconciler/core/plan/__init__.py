@@ -5,21 +5,14 @@ from functools import partial
 from reconciler.core.derived.targets import without_destroyed
 from reconciler.core.draft import PlanDraft
 from reconciler.core.fleets.actions import machine_actions
+from reconciler.core.fleets.broken import release_broken, release_unhealthy
 from reconciler.core.fleets.edits import follow_fleet_edits, rename_fleets
 from reconciler.core.fleets.intents import record_launches
 from reconciler.core.fleets.rates import follow_rates
 from reconciler.core.fleets.regions import clean_up_actions
-from reconciler.core.fleets.release import (
-    release_broken,
-    release_drained,
-    release_empty_fleets,
-    release_idle_instances,
-    release_over_limits,
-    release_unhealthy,
-    release_unneeded,
-    release_unsendable,
-)
+from reconciler.core.fleets.release import release_drained, release_empty_fleets, release_idle_instances
 from reconciler.core.fleets.static import enlist, follow_host_edits
+from reconciler.core.fleets.unsent import release_over_limits, release_unneeded, release_unsendable
 from reconciler.core.gateways.actions import gateway_actions, grant_actions, record_servers
 from reconciler.core.gateways.placement import place_gateways
 from reconciler.core.model.plans import Cost, Held, Placement, Plan, World
