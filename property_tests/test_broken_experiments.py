@@ -12,8 +12,8 @@ from reconciler.core.fleets import release
 from reconciler.core.runs import advance, attempts, caps, quotas
 from reconciler.core.scheduler import capacity, preempt
 from reconciler.core.scheduler.holds import Holds
+from reconciler.core.scheduler.room import RoomMaker
 from reconciler.core.scheduler.tenants import Tenants
-from reconciler.core.scheduler.waiting import RoomMaker
 from reconciler.state import accounts
 
 BEGIN = experiments.begin_experiment

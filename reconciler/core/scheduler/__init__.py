@@ -19,17 +19,17 @@ from reconciler.core.scheduler.candidates import Gang, PendingJob
 from reconciler.core.scheduler.capacity import Capacity
 from reconciler.core.scheduler.caps import Caps
 from reconciler.core.scheduler.choose import Chooser
-from reconciler.core.scheduler.evict import make_room
 from reconciler.core.scheduler.fleet_capacity import FleetCapacity, capacity_of, why_uncertain
 from reconciler.core.scheduler.holds import longest_stay
 from reconciler.core.scheduler.needs import need_of
+from reconciler.core.scheduler.old_replicas import stop_old_replica
 from reconciler.core.scheduler.refill import drop_spares, note_target_reached, refill
 from reconciler.core.scheduler.repack import can_repack, make_cheaper
+from reconciler.core.scheduler.room import RoomMaker
 from reconciler.core.scheduler.spread import spread
 from reconciler.core.scheduler.swap import swap_machines
 from reconciler.core.scheduler.volumes import DiskHolders
 from reconciler.core.scheduler.wait_reasons import WaitReasons
-from reconciler.core.scheduler.waiting import RoomMaker
 from reconciler.core.scheduler.why_not import why_not_fleet
 from reconciler.spec.runs import Service
 
@@ -231,7 +231,7 @@ class Scheduler:
             reason = capped or self.precondition(gang) or reasons.why_no_room(gang)
             # An old replica's GPUs go back to its owner's quota.
             to_cure = reason._replace(code="fleet-full") if capped and self.caps.is_cured_by_update(gang) else reason
-            under_way = gang.run.name in partly_assigned or make_room(self.capacity, gang, to_cure)
+            under_way = gang.run.name in partly_assigned or stop_old_replica(self.capacity, gang, to_cure)
             if under_way or reason.code == "stopping" or not give_up_waiting(self.draft, demand, reason.message):
                 self.draft.wait_for(demand.target, reason)
                 crowded_out += [gang] if reason.code == "fleet-full" and not capped else []

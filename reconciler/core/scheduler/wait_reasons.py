@@ -6,7 +6,7 @@ from reconciler.core.model.reasons import Reason
 from reconciler.core.scheduler.candidates import Gang
 from reconciler.core.scheduler.caps import Caps
 from reconciler.core.scheduler.choose import Chooser
-from reconciler.core.scheduler.waiting import RoomMaker
+from reconciler.core.scheduler.room import RoomMaker
 from reconciler.core.scheduler.why_not import why_waiting
 from reconciler.spec.runs import Service
 

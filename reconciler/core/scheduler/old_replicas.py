@@ -10,7 +10,7 @@ from reconciler.core.scheduler.needs import blocks_on
 from reconciler.spec.runs import Service
 
 
-def make_room(capacity: Capacity, gang: Gang, reason: Reason) -> bool:
+def stop_old_replica(capacity: Capacity, gang: Gang, reason: Reason) -> bool:
     """Never stops a replica unless its successor can then take its place."""
     draft, service = capacity.draft, gang.run
     if not isinstance(service, Service) or not has_trait(reason.code, Trait.CURED_BY_STOPPING):
