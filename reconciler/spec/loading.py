@@ -6,19 +6,19 @@ from typing import Any
 
 from reconciler.errors import ReconcilerError
 from reconciler.spec.checks import gateways, links, rules
+from reconciler.spec.checks.alone import check_alone
 from reconciler.spec.checks.credentials import check_credentials, may_hold_credentials
 from reconciler.spec.checks.files import Tree, resolve_files
-from reconciler.spec.checks.hints import hints
 from reconciler.spec.checks.named_files import check_named_files
-from reconciler.spec.checks.placeholders import check_fleet_env, check_placeholders
 from reconciler.spec.checks.processes import check_process, image_for
 from reconciler.spec.checks.quotas import check_quota
 from reconciler.spec.checks.setup_scripts import check_setup
 from reconciler.spec.checks.unsupported import field_name, unsupported
 from reconciler.spec.checks.variables import check_variables
+from reconciler.spec.default_profile import default_profile, with_profile
 from reconciler.spec.desired import Blob, Desired, JobFile, Problem
 from reconciler.spec.facts import BackendFacts, FindFacts
-from reconciler.spec.fields.base import Model, WrittenMapping, did_you_mean, shown
+from reconciler.spec.fields.base import did_you_mean, shown
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.gateways import Gateway
 from reconciler.spec.includes import included_by, matching
@@ -26,7 +26,7 @@ from reconciler.spec.loaded import Loaded
 from reconciler.spec.parse.classify import TYPES, claims_a_type, guessed, is_ours, type_of, why_skipped
 from reconciler.spec.parse.documents import MODELS, UNSUPPORTED_TYPES, Document, Finding, Source, validate, warning
 from reconciler.spec.parse.yaml import MAX_DOCUMENTS, File, read
-from reconciler.spec.profiles import LaunchFields, Profile, ProfileFields, Profiles
+from reconciler.spec.profiles import LaunchFields, Profile
 from reconciler.spec.runs import Run, Task
 from reconciler.spec.secret_files import find_secret_file, named_by, problems_of, read_secret_file
 from reconciler.spec.settings import Settings, section_of, settings_model
@@ -91,13 +91,6 @@ def load(
     return Loaded(desired, problems, tuple(loader.skipped), settings, (*included, *secret_files))
 
 
-def _with_profile(model: Any, fields: WrittenMapping, profile: Profile) -> Any:
-    """A written field replaces the profile's whole. `retry: false` is written, though it is held as None."""
-    names = (LaunchFields if isinstance(model, Fleet) else ProfileFields).model_fields.keys() & profile.model_fields_set
-    unset = (name for name in names if getattr(model, name) is None and (name != "retry" or fields.get(name) is None))
-    return model.model_copy(update={name: getattr(profile, name) for name in unset})
-
-
 class _Loader:
     def __init__(self, folder: str, tree: Tree, find_facts: FindFacts, included: frozenset[str]) -> None:
         self.folder, self.tree, self.find_facts, self.included = folder, tree, find_facts, included
@@ -136,7 +129,8 @@ class _Loader:
         self.sweeps, self.sweep_of, problems = find_sweeps(self.sources["run"], len(sources))
         self.problems += problems
         self.names["member"] = set(self.sweep_of)
-        self._add_profiles(profiles)
+        self.profile, problems = default_profile(profiles, self.backends)
+        self.problems += problems
         for source in sorted(sources, key=lambda one: type_of(one.fields) != "gateway"):  # services need them
             self._add(source)
         for file in others:
@@ -281,30 +275,6 @@ class _Loader:
         except ReconcilerError as error:
             self._report(source, [Finding(("backends",), str(error))])
 
-    def _add_profiles(self, files: list[File]) -> None:
-        self.problems += (problem for file in files for problem in file.problems)
-        documents = [(file, document) for file in files for document in file.documents]
-        for position, (file, (value, line, _)) in enumerate(documents):
-            if position:
-                self._fail(file.path, "duplicate", "profiles are one document in one file; merge them", line)
-            elif isinstance(value, WrittenMapping):
-                self._add_profile_list(Source(file.path, line, value))
-            else:
-                self._fail(file.path, "invalid", "expected `profiles:` and then a list of them", line)
-
-    def _add_profile_list(self, source: Source) -> None:
-        parsed, findings = validate(Profiles, source.fields)
-        self._report(source, findings)
-        profiles = parsed.profiles if parsed else ()
-        for index, profile in enumerate(profiles):
-            findings = [*self._check_backends(profile), *hints(profile, self.backends)]
-            self._report(source, (each._replace(where=("profiles", index, *each.where)) for each in findings))
-        self.profile = next((profile for profile in profiles if profile.default), None)
-        if profiles and self.profile is None:
-            self._report(
-                source, [warning(("profiles",), "none is used; add `default: true` to the one that should be")]
-            )
-
     def _model_of(self, kind: str) -> type[Settings | Fleet | Run | Volume | Gateway]:
         return settings_model(self.backends) if kind == "settings" else MODELS[kind]
 
@@ -319,11 +289,11 @@ class _Loader:
                 findings += rules.check_name(name, field)
         if model is not None:
             sound = not findings and not source.faulty
-            findings += self._check_alone(model)
+            findings += check_alone(model, self.backends)
             if may_hold_credentials(source.fields):
                 findings += check_credentials(model)
             if self.profile and isinstance(model, LaunchFields) and not getattr(model, "ssh_config", None):
-                model = _with_profile(model, source.fields, self.profile)
+                model = with_profile(model, source.fields, self.profile)
             findings += self._check_in_context(model, source)
             if sound or kind != "settings":
                 self.documents[_KINDS[kind]].setdefault(model.name, Document(source, model))
@@ -335,37 +305,16 @@ class _Loader:
         if (sweep := self.sweeps.get(name)) is None or sweep.source is not source or not (shared := sweep.shared()):
             return
         if self.profile:
-            shared = _with_profile(shared, source.fields, self.profile)
+            shared = with_profile(shared, source.fields, self.profile)
         self.documents["run"][name] = Document(source, shared)
         tasks = self.members[name] = list(sweep.tasks(shared))
         files, about_files = resolve_files(shared, source.file, self.tree)
         self._report(source, [*about_files, *links.check_references(tasks[0] if tasks else shared, self.names)])
         has_signs = may_hold_credentials(source.fields)
         for task in tasks:
-            found = [*self._check_alone(task), *unsupported(task, self.backends)]
+            found = [*check_alone(task, self.backends), *unsupported(task, self.backends)]
             sweep.note(task.name, [*found, *(check_credentials(task) if has_signs else ())])
             self._note_needs(f"run/{task.name}", files, about_files + found)
-
-    def _check_backends(self, model: Model) -> Iterator[Finding]:
-        if isinstance(model, Volume):
-            yield from rules.check_backend(model.backend, self.backends, "backend")
-        elif isinstance(model, LaunchFields):
-            for index, backend in enumerate(model.backends or ()):
-                yield from rules.check_backend(backend, self.backends, "backends", index)
-
-    def _check_alone(self, model: Model) -> Iterator[Finding]:
-        if isinstance(model, Fleet):
-            yield from rules.check_fleet(model)
-            yield from check_fleet_env(model.env)
-        elif isinstance(model, Volume):
-            yield from rules.check_volume(model, self.backends)
-        elif isinstance(model, Gateway):
-            yield from gateways.check_gateway(model, self.backends)
-        elif isinstance(model, Run):
-            yield from rules.check_run(model)
-            yield from check_placeholders(model)
-        yield from self._check_backends(model)
-        yield from hints(model, self.backends)
 
     def _check_in_context(self, model: Any, source: Source) -> list[Finding]:
         findings = list(unsupported(model, self.backends))
