@@ -124,3 +124,14 @@ def test_a_full_fleet_takes_its_place_again_once_repacking_has_given_it_a_slot_b
     fleets["aa"].planned.clear()
     prices.freed += [fleets["aa"], fleets["bb"]]
     assert names(ranked.with_slots()) == ["aa", "bb", "cc"]
+
+
+def test_a_slot_that_repacking_frees_is_used_before_a_dearer_fleet():
+    shared = fleet("shared", nodes="0..2", blocks="auto", regions=["us-east-1"], resources=gpu("L4"))
+    dear = fleet("dear", nodes="0..9", regions=["eu-west-1"], resources=gpu("L4"))
+    filling = [task(name, resources=gpu(1), fleets=["shared"]) for name in ("aa", "bb")]
+    repacking = task("dd", resources=gpu(2), fleets=["shared"])
+    anywhere = [task(name, resources=gpu(1)) for name in ("cc", "cd", "ee")]
+    made = Scene(shared, dear, *filling, repacking, *anywhere).plan()
+    fleets = {one.run: one.fleet for one in made.placements}
+    assert fleets == {"aa": "shared", "bb": "shared", "cc": "dear", "cd": "dear", "dd": "shared", "ee": "shared"}

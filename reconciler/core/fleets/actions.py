@@ -17,6 +17,7 @@ from reconciler.core.model.plans import Action, Kind, Request
 from reconciler.core.model.records import Instance
 from reconciler.core.model.requests import LaunchRequest, MachineRef, Marks
 from reconciler.core.model.timing import MINUTE, NAT_HOLD, span
+from reconciler.core.model.wording import some_of
 
 
 def marks_of(instance: Instance, deployment: str) -> Marks:
@@ -178,7 +179,7 @@ def _why_launched(draft: PlanDraft, instance: Instance) -> str:
     runs = sorted({job.label.run for job in draft.live_jobs_on(instance)})
     if not instance.for_run or not runs:
         return f"fleet {instance.fleet} has too few nodes"
-    return f"for {', '.join(runs[:3])}" + (f" and {len(runs) - 3} more" if len(runs) > 3 else "")
+    return f"for {some_of(runs, 3)}"
 
 
 def _terminate(draft: PlanDraft, instance: Instance) -> Action | None:
