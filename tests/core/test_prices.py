@@ -131,7 +131,8 @@ def test_a_slot_that_repacking_frees_is_used_before_a_dearer_fleet():
     dear = fleet("dear", nodes="0..9", regions=["eu-west-1"], resources=gpu("L4"))
     filling = [task(name, resources=gpu(1), fleets=["shared"]) for name in ("aa", "bb")]
     repacking = task("dd", resources=gpu(2), fleets=["shared"])
-    anywhere = [task(name, resources=gpu(1)) for name in ("cc", "cd", "ee")]
+    # A share of the large machine that repacking chooses would cost these too much.
+    anywhere = [task(name, resources=gpu(1), max_price=1) for name in ("cc", "cd", "ee")]
     made = Scene(shared, dear, *filling, repacking, *anywhere).plan()
     fleets = {one.run: one.fleet for one in made.placements}
     assert fleets == {"aa": "shared", "bb": "shared", "cc": "dear", "cd": "dear", "dd": "shared", "ee": "shared"}
