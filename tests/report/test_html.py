@@ -166,6 +166,17 @@ def test_long_names_do_not_widen_the_page(show, width):
 
 
 @pytest.mark.needs("chromium")
+@pytest.mark.parametrize("width", [375, 1100])
+def test_why_a_run_failed_is_in_sight_beside_long_names(show, width):
+    name, owner = "finetune-llama-70b-instruct-long-context", "Language Modelling Team"
+    run = RunView(name, "dev-environment", "provisioning", 1, 137, "it ran out of memory", owner=owner, spend=3247.36)
+    page = show(Overview(Status("acme", NOW, None, runs=(run,)), (), (), ()))
+    page.set_viewport_size({"width": width, "height": 800})
+    box = page.locator("#runs .details").bounding_box()
+    assert box["x"] + box["width"] <= width
+
+
+@pytest.mark.needs("chromium")
 def test_a_new_deployment_has_a_page_too(show):
     text = show(Overview(Status("acme", NOW, None), (), (), ())).inner_text("body")
     for words in ("Nothing applied yet", "No machines.", "Nothing ran", "No machine was rented"):
