@@ -176,7 +176,7 @@ class TrialCommand:
     def _on_event(self, event: Event) -> None:
         if event.target == f"run/{self._name}" and event.kind in ("warning", "retry"):
             tell(event.reason, "Warning")
-        elif event.kind in ("launch", "terminate", "start") and event.outcome == "done":
+        elif event.kind in ("launch", "terminate", "start", "stop") and event.outcome == "done":
             tell(f"{event.kind} {event.target}: {event.reason}")
 
     def _on_locked(self, error: StateLocked) -> None:

@@ -88,6 +88,7 @@ def test_zero_is_all_for_a_limit_and_a_dash_is_standard_output(tmp_path):
     assert len(project.json("history", "--limit", "0")["commits"]) == 1
     said = project.run("destroy", "--yes", "--no-wait", "--timeout", "1m").stderr
     assert said == "Warning: --timeout does nothing without --wait\n"
+    assert "Destroyed       everything, until a new commit" in project.run("status").stdout
 
 
 def test_another_tools_command_is_answered_with_ours(tmp_path):

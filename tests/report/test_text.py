@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
-from reconciler.core.model.plans import Plan
+from reconciler.core.model.plans import Action, Cost, Plan
 from reconciler.core.model.views import RunView, Status
 from reconciler.report import terminal
 from reconciler.report.offer_groups import group_offers
@@ -83,6 +83,11 @@ def test_an_empty_plan_says_so_and_still_shows_what_waits():
     assert on_screen(terminal.plan_text(Plan("c"))) == "No changes.\n"
     shown = on_screen(terminal.plan_text(Plan("c", waiting=PLAN.waiting)))
     assert "waits for pretrain" in shown and shown.endswith("No changes. 2 waiting.\n")
+
+
+def test_a_plan_that_drains_a_machine_does_not_say_that_the_cost_stays():
+    plan = Plan("c", actions=(Action("drain", "instance/pool-0", "it is no longer wanted"),), cost=Cost(0.8, 0.8))
+    assert str(terminal.plan_text(plan)).endswith("Cost: $0.80/h, unchanged until what is drained has gone.")
 
 
 def test_empty_results_say_so():

@@ -40,7 +40,7 @@ def get(workspace: "Workspace", run: str, to: Path | None, attempt: int | None) 
         adapters = workspace.connect(here.applied, here.address)
     say_first(choice.warnings, "Warning")
     sizes = [output.size for member in choice.wanted for output in member.outputs]
-    with nullcontext(to) if to else new_folder(run) as folder, _progress_bar(run, sum(sizes)) as advance:
+    with nullcontext(to) if to else new_folder(run) as folder, _progress_bar(sum(sizes)) as advance:
         errors = fetch(choice.wanted, folder, adapters.artifact_store, advance)
     if errors:
         say_first(errors, "Error")
@@ -51,7 +51,7 @@ def get(workspace: "Workspace", run: str, to: Path | None, attempt: int | None) 
 
 
 @contextmanager
-def _progress_bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
+def _progress_bar(total: int) -> Iterator[Callable[[int], None]]:
     """On standard error, if that is a terminal."""
     from rich import progress
 
@@ -59,7 +59,6 @@ def _progress_bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
 
     console = console_of(stderr=True)
     columns = (
-        progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.DownloadColumn(),
@@ -67,5 +66,5 @@ def _progress_bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task(name, total=total)
+        task = bar.add_task("", total=total)
         yield lambda size: bar.advance(task, size)

@@ -52,8 +52,6 @@ def offers(
     )
     for warning in found.warnings:
         say(warning, "Warning")
-    if not (found.offers or found.unread):
-        say("Widen the search; `reconciler offers --group-by gpu` lists the GPUs, and `--group-by region` the regions.")
     if limit is None:
         limit = 0 if as_json or group_by else OFFERS_SHOWN
     most, launchable = limit or None, [cloud.name for cloud in LAUNCHABLE.values()]
@@ -69,6 +67,8 @@ def offers(
         show(terminal.offers_text(found.offers[:most], launchable, len(found.offers)))
     if found.unread:
         raise ReconcilerError("\n".join(found.unread.values()))
+    if not (found.offers or as_json):
+        say("`reconciler offers --by gpu` lists the GPUs, and `--by region` the regions.")
 
 
 def _words(*values: str) -> tuple[str, ...] | None:

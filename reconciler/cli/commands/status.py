@@ -24,10 +24,12 @@ def status(workspace: "Workspace", refresh: bool, as_json: bool, metrics_file: s
 
     with metrics_written(metrics_file) as metrics, deployed(workspace) as here:
         found = metrics.status = here.status(refresh)
+        destroyed = here.database.deployment().destroyed
         metrics.ok = found.attempt_error is None
     if as_json:
         show_json(status_document(found))
     else:
+        from reconciler.core.admission.operations import EVERYTHING
         from reconciler.report.terminal import status_text
 
-        show(status_text(found))
+        show(status_text(found, destroyed=["everything"] if EVERYTHING in destroyed else destroyed))

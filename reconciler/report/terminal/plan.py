@@ -88,4 +88,6 @@ def _cost_lines(plan: Plan) -> list[Line]:
     if change := wording.cost_change(plan.cost):
         style = "yellow" if plan.cost.after > plan.cost.before else "green"
         return [line(f"Cost: {before} -> {after} ", (f"({change})", style), hang=6)]
+    if plan.cost.after and any(one.kind == "drain" and one.target.startswith("instance/") for one in plan.actions):
+        return [line(f"Cost: {after}, unchanged until what is drained has gone.")]
     return [line(f"Cost: {after}, unchanged.")] if plan.actions or plan.cost.after else []

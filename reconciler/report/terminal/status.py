@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from reconciler.core.model.views import GatewayView, InstanceView, RunView, Status, VolumeView
+from reconciler.core.views.sweeps import some
 from reconciler.report import sharing, wording
 from reconciler.report.sweeps import counts_of, folded_status, sweeps_in, with_sweeps
 from reconciler.report.terminal.layout import Line, Page, Part, Span, line, page, section, table
@@ -17,7 +18,7 @@ PROGRESS_ROWS = 10
 _STYLES: dict[Tone, str] = {"good": "green", "active": "cyan", "pending": "yellow", "bad": "bold red", "quiet": "dim"}
 
 
-def status_text(status: Status, new_waits: Collection[str] | None = None) -> Page:
+def status_text(status: Status, new_waits: Collection[str] | None = None, destroyed: Sequence[str] = ()) -> Page:
     """With `new_waits`, those that a pass has just added, the queue is summed up as in a plan."""
     added, status = with_sweeps(new_waits or (), sweeps_in(status)), folded_status(status)
     empty = not (status.instances or status.runs or status.volumes or status.gateways)
@@ -29,7 +30,7 @@ def status_text(status: Status, new_waits: Collection[str] | None = None) -> Pag
     spend = [(fleet, wording.dollars(spent)) for fleet, spent in status.spend_by_fleet if spent]
     places = sharing.places(status.queue)
     return page(
-        _heading(status),
+        _heading(status, destroyed),
         [line("No machines, runs or volumes.")] if empty else [],
         _machines(status.instances),
         _runs(status.runs, {each.target for each in status.waiting}),
@@ -87,13 +88,15 @@ def _counts(sweep: RunView) -> Span:
     return counts_of(sweep), _STYLES["bad" if is_bad else tone_of(sweep.status)]
 
 
-def _heading(status: Status) -> list[Line]:
+def _heading(status: Status, destroyed: Sequence[str]) -> list[Line]:
     facts: dict[str, Part] = {
         "Deployment": (status.deployment, "bold"),
         "Applied": wording.short_commit(status.commit) if status.commit else "nothing yet",
     }
     if attempt := wording.failed_attempt(status):
         facts["Attempted"] = (attempt, "bold red")
+    if destroyed:
+        facts["Destroyed"] = (f"{some(destroyed)}, until a new commit or `reconciler apply`", "yellow")
     facts["Last good pass"] = wording.last_good_pass(status)
     budget = "" if status.budget is None else f" of a {wording.hourly(status.budget)} budget"
     spent = total_spend(status)
