@@ -1,10 +1,16 @@
 """Why a run goes where it does, or nowhere."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from reconciler.core.model.machines import Offer
-from reconciler.core.model.views import Explanation, FleetVerdict
 from reconciler.report import wording
 from reconciler.report.terminal.layout import Line, Page, line, page
 from reconciler.report.terminal.turn import turn_lines
+
+if TYPE_CHECKING:
+    from reconciler.core.model.views import Explanation, FleetVerdict
 
 _CODE_STYLES = {"chosen": "green", "outranked": "dim"}
 

@@ -1,15 +1,20 @@
 """What was done: as it happens, and commit by commit."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from reconciler.core.model.records import Event
-from reconciler.core.model.views import CommitHistory
 from reconciler.core.views.sweeps import SweepOf, folded_events
 from reconciler.report import wording
 from reconciler.report.changes import change_of_kind
 from reconciler.report.queues import folded_submissions
 from reconciler.report.terminal.layout import Line, Page, Part, line, page
 from reconciler.report.terminal.plan import verb
+
+if TYPE_CHECKING:
+    from reconciler.core.model.views import CommitHistory
 
 _OUTCOME_STYLES = {"done": "dim", "refused": "bold red", "unknown": "yellow"}
 

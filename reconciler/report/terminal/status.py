@@ -1,9 +1,11 @@
 """What is there now: in full, and in a few lines for a live display."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from reconciler.core.model.views import GatewayView, InstanceView, RunView, Status, VolumeView
 from reconciler.core.views.sweeps import some
 from reconciler.report import sharing, wording
 from reconciler.report.sweeps import counts_of, folded_status, sweeps_in, with_sweeps
@@ -11,6 +13,9 @@ from reconciler.report.terminal.layout import Line, Page, Part, Span, line, page
 from reconciler.report.terminal.plan import action_lines, held_section, notice_lines, waiting_sections
 from reconciler.report.tones import Tone, tone_of
 from reconciler.report.usage import total_spend
+
+if TYPE_CHECKING:
+    from reconciler.core.model.views import GatewayView, InstanceView, RunView, Status, VolumeView
 
 # A live display that is taller than the terminal cannot be redrawn.
 PROGRESS_ROWS = 10

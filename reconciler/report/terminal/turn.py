@@ -1,13 +1,18 @@
 """A waiting run's place in the queue."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from reconciler.core.model.queues import Ahead, Turn, Why
-from reconciler.core.model.views import Explanation
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from reconciler.core.views.sweeps import grouped, members, some
 from reconciler.report import sharing, wording
 from reconciler.report.terminal.layout import Line, line
 from reconciler.spec.fields.texts import owner_key
+
+if TYPE_CHECKING:
+    from reconciler.core.model.queues import Ahead, Turn, Why
+    from reconciler.core.model.views import Explanation
 
 MOST_GROUPS = 10
 _LABEL = 10
