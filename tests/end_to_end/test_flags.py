@@ -29,7 +29,7 @@ FLAGS = {
     "results": "--sort --json --csv",
     "get": "--to --attempt",
     "stop": "(--yes/-y) --wait/--no-wait --timeout --lock-timeout",
-    "rerun": "(--yes/-y) --wait/--no-wait --timeout --lock-timeout",
+    "rerun": "--failed (--yes/-y) --wait/--no-wait --timeout --lock-timeout",
     "status": "--refresh/--no-refresh --json --metrics-file",
     "explain": "--refresh/--no-refresh --json",
     "history": "--json --limit",
@@ -89,6 +89,17 @@ def test_zero_is_all_for_a_limit_and_a_dash_is_standard_output(tmp_path):
     said = project.run("destroy", "--yes", "--no-wait", "--timeout", "1m").stderr
     assert said == "Warning: --timeout does nothing without --wait\n"
     assert "Destroyed       everything, until a new commit" in project.run("status").stdout
+
+
+def test_rerun_failed_leaves_the_members_that_are_done(tmp_path):
+    project = Project(tmp_path)
+    sweep = task("tune", f"test ${{{{ matrix.n }}}} = 1 -o -e {tmp_path}/mended", matrix={"n": [1, 2]})
+    project.commit({"type": "settings", "name": "acme"}, LOCAL_FLEET, sweep)
+    project.settle(code=5)
+    (tmp_path / "mended").touch()
+    project.run("rerun", "tune", "--failed", "--wait")
+    found = {run["matrix"]["n"]: (run["status"], run["attempts"]) for run in project.runs().values()}
+    assert found == {"1": ("done", 1), "2": ("done", 2)}
 
 
 def test_another_tools_command_is_answered_with_ours(tmp_path):

@@ -10,14 +10,17 @@ if TYPE_CHECKING:
     from reconciler.loop.workspace import Workspace
 
 
-@click.command(epilog="\b\nExamples:\n  reconciler rerun train --wait\n  reconciler rerun fleet/pool")
+@click.command(epilog="\b\nExamples:\n  reconciler rerun tune --failed --wait\n  reconciler rerun fleet/pool")
 @click.argument("run")
 @options.with_workspace
+@click.option("--failed", is_flag=True, help="Only the members that failed or were lost.")
 @options.needless_yes
 @options.wait(default=False)
 @options.timeout("no limit")
 @options.lock_timeout
-def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, lock_timeout: float | None) -> None:
+def rerun(
+    workspace: "Workspace", run: str, failed: bool, wait: bool, timeout: float | None, lock_timeout: float | None
+) -> None:
     """Run RUN again, as it is in the applied commit. A sweep's name means all its members.
 
     Given fleet/NAME, lets a fleet that has stopped launching try again. Given instance/NAME, accepts that a host has
@@ -38,7 +41,7 @@ def rerun(workspace: "Workspace", run: str, wait: bool, timeout: float | None, l
         if here.database.applied_commit() is None:
             raise click.ClickException("nothing has been applied yet; run `reconciler apply`")
         request = PassRequest(
-            here.applied, operation=lambda desired, records, now: operations.rerun(desired, records, run, now)
+            here.applied, operation=lambda desired, records, now: operations.rerun(desired, records, run, now, failed)
         )
         writer = Writer(workspace, here.address, "rerun", lock_timeout)
         only = name if name in (*here.applied.runs, *here.applied.sweeps) else None
