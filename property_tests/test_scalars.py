@@ -27,7 +27,7 @@ ODD = ("\u00b2", "\u0663", "\u00a0", "\u0130", "\n", "inf", "nan", "off", "true"
 AMOUNTS = texts(*NUMBERS, *ODD, "$", "k", "%", most=3)
 DURATIONS = texts(*NUMBERS, *ODD, "s", "m", "H", "d", "w", "min", "ms", ":", most=4)
 SIZES = texts(*NUMBERS, *ODD, "..", "..", "GB", "Mi", "t", "B", most=4)
-GPUS = texts(*NUMBERS, *ODD, "..", ":", ":", ":", "GB", "x", "\u00d7", "H100", "tpu", "amd", "arm", most=5)
+GPUS = texts(*NUMBERS, *ODD, "..", ":", ":", ":", "GB", "x", "\u00d7", "H100", "tpu", "tpu-", "amd", "arm", most=5)
 PORTS = texts(*NUMBERS, *ODD, ":", ":", "*", "65535", "/tcp", most=3)
 PATHS = texts("a", "/", "/", ".", "..", "~", ":", "@", "://", " ", "\\", "*", "-", "\n", "\u00e9")
 _CRON_FIELDS = texts(*"0157*/-,#LW?", "31", "99", "mon", "feb", "\u00b2", "\u0663", most=3)

@@ -119,7 +119,7 @@ class LaunchFields(Model):
     availability_zones: Many[Word] | None = Field(None, description="The zones to use.")
     instance_types: Many[Word] | None = Field(None, description="The instance types to use.")
     reservation: Word | None = Field(
-        None, description="An AWS capacity reservation or capacity block, or a GCP reservation, to launch into."
+        None, description="A cloud's reservation to launch into; each cloud's page gives the form."
     )
     spot_policy: Folded[SpotPolicy] | None = Field(
         None, description="`spot`, `on-demand` (the default), or `auto` for either."

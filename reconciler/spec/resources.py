@@ -71,11 +71,11 @@ class Cpu(Model):
 
 
 def _gpu_name(name: str) -> str:
-    if not name.strip():
-        raise ValueError("a GPU name is empty; remove the stray comma")
+    if not (name := re.sub(r"^(\s*tpu-)+", "", name).strip()):
+        raise ValueError("a GPU name is empty; fill it in, or remove the stray comma")
     if is_switch(name) or name.lower() == "none":
         raise ValueError(f"{shown(name)} is not a GPU; write a count such as `1` or `0`, or a name such as `H100`")
-    return name.strip().removeprefix("tpu-")
+    return name
 
 
 def _gpu_parts(token: str) -> Iterator[_Part]:

@@ -31,7 +31,7 @@ class Volume(Model):
     type: Folded[Literal["volume"]] = Field("volume", description="A disk that outlives runs.")
     name: Name = Field(description="The volume's name.")
     backend: BackendName = Field(description="A cloud, or `kubernetes`.")
-    region: PlaceName | None = Field(None, description="Its region; required on AWS and GCP.")
+    region: PlaceName | None = Field(None, description="Its region; required in a cloud.")
     availability_zone: PlaceName | None = Field(None, description="Its zone; by default one is picked.")
     size: _WholeSize | None = Field(None, description="The size of a new disk, rounded down to whole GB.")
     volume_id: Word | None = Field(None, description="An existing disk, which is never formatted or deleted.")

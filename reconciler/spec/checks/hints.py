@@ -1,8 +1,9 @@
 """Warnings about what is valid, but probably not what was meant."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from typing import Any
 
 from reconciler.spec.checks.placeholders import NOT_FILLED_IN, commands_of, env_values
 from reconciler.spec.facts import Facts
@@ -152,6 +153,15 @@ def _about_fleet(fleet: Fleet) -> Iterator[Finding]:
         yield warning(("ssh_config",), "`${{ }}` is not filled in in `ssh_key`; use `identity_file` or an SSH agent")
     if fleet.backends == ("local",) and fleet.nodes and max(fleet.nodes.target, fleet.nodes.max or 0) > 1:
         yield warning(("nodes",), "`local` is one machine; write `nodes: 1`, and `blocks` to share it between jobs")
+
+
+def empty_cordons(fleet: Mapping[str, Any]) -> Iterator[Finding]:
+    """Of a valid one as written, since its model holds an empty `cordon` as it does `false`."""
+    hosts = (fleet.get("ssh_config") or {}).get("hosts", [])
+    for index, host in enumerate(hosts if isinstance(hosts, list) else [hosts]):
+        if isinstance(host, dict) and host.get("cordon", "") is None:
+            advice = "write the reason, in quotes if it starts with `#`, or remove this"
+            yield warning(("ssh_config", "hosts", index, "cordon"), f"has no value, so the host takes jobs; {advice}")
 
 
 def _about_run(run: Run) -> Iterator[Finding]:

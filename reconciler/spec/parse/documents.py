@@ -35,17 +35,25 @@ _MOST_ERRORS = 100
 _SENSITIVE = frozenset({"env", "registry_auth", "ssh_key", "headers", "plugins", "tokens", "certificate"})
 _OTHER_NAMES = {
     "accelerators": "gpu",
+    "alerts": "notify",
     "args": "commands",
+    "artifacts": "outputs",
+    "cert": "chain",
     "cloud": "backends",
     "cmd": "commands",
     "cores": "count",
     "environment": "env",
     "envs": "env",
+    "events": "on",
+    "locations": "regions",
     "model": "name",
+    "needs": "depends_on",
+    "notifications": "notify",
     "num_nodes": "nodes",
     "ram": "memory",
     "run": "commands",
     "strategy": "matrix",
+    "team": "owner",
     "timeout": "max_duration",
     "use_spot": "spot_policy",
     "zone": "availability_zone",
@@ -160,6 +168,10 @@ def _instead_of(key: str, model: type[Model]) -> str:
     for parent in ("resources", "ssh_config", "backends", "budget"):
         if parent in known and any(key in inner.model_fields for inner in models_in(known[parent].annotation)):
             return f"it belongs under `{parent}`"
+    if key in ("include", "exclude") and "matrix" in known:
+        return "it belongs under `matrix`"
+    if key.partition(".")[0] in known:
+        return f"write what follows the dot on a line of its own, under `{key.partition('.')[0]}:`"
     if key == "cordon" and known.keys() & {"ssh_config", "hosts"}:
         return "it belongs on one of the `hosts`, as in `{hostname: node-1, cordon: fan swap}`"
     if match := nearest(key, known):
@@ -178,6 +190,8 @@ def _cause(error: ErrorDetails, model: type[Model]) -> str:
         case "literal_error":
             choices = re.findall(r"'([^']+)'", context["expected"])
             return f"expected {context['expected']}{given}; {did_you_mean(str(value), choices, 'use one of those')}"
+        case "string_type" if isinstance(value, list):
+            return f"expected one text{given}; put it in quotes if it starts with `[`"
         case "string_type":
             return f"expected text{given}; put it in quotes if it holds `: ` or starts with `[` or `{{`"
         case "bool_parsing" | "bool_type":
