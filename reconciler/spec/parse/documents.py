@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from reconciler.spec.desired import Origin, Problem
 from reconciler.spec.fields.base import Invalid, Model, Where, WrittenList, WrittenMapping, did_you_mean, nearest, shown
+from reconciler.spec.fields.serving import Scaling
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.gateways import Gateway
 from reconciler.spec.runs import DevEnvironment, Service, Task
@@ -38,6 +39,7 @@ _OTHER_NAMES = {
     "alerts": "notify",
     "args": "commands",
     "artifacts": "outputs",
+    "budget": "monthly",
     "cert": "chain",
     "cloud": "backends",
     "cmd": "commands",
@@ -156,7 +158,7 @@ def _finding(model: type[Model], error: ErrorDetails) -> Finding:
 
 
 def _instead_of(key: str, model: type[Model]) -> str:
-    known = model.model_fields
+    known = {name: field for name, field in model.model_fields.items() if name not in getattr(model, "unused", ())}
     if re.fullmatch(r"[0-9]{3}(\.[0-9]+)?", key):
         return "a comma splits a value in two, so write a decimal point and no thousands separator"
     if key.isdigit():
@@ -172,13 +174,15 @@ def _instead_of(key: str, model: type[Model]) -> str:
         return "it belongs under `matrix`"
     if key.partition(".")[0] in known:
         return f"write what follows the dot on a line of its own, under `{key.partition('.')[0]}:`"
+    if key in ("min", "max") and model is Scaling:
+        return "the bounds are the service's `replicas`, as in `replicas: 1..4`"
     if key == "cordon" and known.keys() & {"ssh_config", "hosts"}:
         return "it belongs on one of the `hosts`, as in `{hostname: node-1, cordon: fan swap}`"
     if match := nearest(key, known):
         return f"did you mean `{match}`?"
     if issubclass(model, Backends):
         return f"use one of {', '.join(known)}, or install the package that offers it"
-    if owners := [kind for kind, other in MODELS.items() if key in other.model_fields]:
+    if key != "type" and (owners := [kind for kind, other in MODELS.items() if key in other.model_fields]):
         return f"it belongs at the top level of a document of type {' or '.join(owners)}"
     return f"the fields here are {', '.join(known)}" if len(known) <= 12 else "remove it, or check its indentation"
 
