@@ -9,7 +9,8 @@ from reconciler.core.model.outcomes import Unknown
 from reconciler.hosts.host import ShellHost
 from tests.backends.cloud_calls import launched, prepared
 from tests.end_to_end.clouds import fleet, sites, task
-from tests.testbed.processes import eventually
+from tests.testbed.processes import eventually, free_port
+from tests.testbed.rack import fetch
 from tests.testbed.runpod.pods import build_image
 
 __all__ = ["sites"]
@@ -51,6 +52,32 @@ def test_a_task_runs_in_its_image_with_its_volume_and_leaves_nothing(site, pod_e
     site.run("destroy", "--yes")
     site.run("destroy", "volume/data", "--yes")
     assert not site.fake.live_machines and not site.fake.disks[0].exists
+
+
+@pytest.mark.needs("haproxy", "ssh", "ssh-keygen")
+def test_a_service_is_reached_through_a_gateway_and_by_attach_and_a_try_shares_its_pod(site, pod_engine):
+    edge = {"type": "fleet", "name": "edge", "backends": ["local"], "nodes": 1}
+    front = {"type": "gateway", "name": "front", "fleet": "edge", "port": free_port(), "tokens": []}
+    commands = ["echo hello >note", "exec python3 -m http.server $PORT --bind 127.0.0.1"]
+    port = free_port()  # not the pod's own, as it shares this machine's network
+    web = {"type": "service", "name": "web", "port": f"{port}:{free_port()}", "auth": False, "commands": commands}
+    try:
+        site.settle(POOL, edge, front, web | GPU | {"env": {"COLOUR": "red"}})
+        [pod] = site.fake.machines
+        assert eventually(lambda: fetch(f"{site.runs()['web']['url']}note")) == "hello\n"
+        assert "permitopen" in pod_engine("exec", pod.id, "cat", "/root/.ssh/authorized_keys")
+
+        with site.project.start("attach", "web") as session:
+            assert "Attached to web" in session.stderr.readline()
+            answer = fetch(f"http://127.0.0.1:{port}/note")
+            output, _ = session.communicate("echo $COLOUR $RUNPOD_POD_ID $(cat note); exit 4\n")
+        assert (answer, output, session.returncode) == ("hello\n", f"red {pod.id} hello\n", 4)
+    finally:
+        site.commit(remove=["front", "web", "edge"])
+        site.settle()
+
+    site.project.write(task("draft", "echo $RUNPOD_POD_ID", "exit 3", **GPU))
+    assert site.run("try", "draft", code=3).out == f"{pod.id}\n"
 
 
 class Crash(BaseException):
