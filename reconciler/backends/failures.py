@@ -28,6 +28,10 @@ def refusal(kind: RefusalKind, message: str) -> CallFailed:
     return CallFailed(Refused(kind, message))
 
 
+def not_ours(what: str) -> str:
+    return f"{what} lacks this deployment's marks, so it is left alone; see to it by hand, as it may be billed"
+
+
 def or_unreadable(read: Callable[[], T]) -> T | Unreadable:
     try:
         return read()

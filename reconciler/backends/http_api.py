@@ -44,7 +44,7 @@ class HttpApi:
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
         """`options` are those of `requests`. Raises CallFailed."""
         if not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise refusal("denied", f"set {self._variable} to an API key of {self._name}'s")
+            raise refusal("denied", f"set {self._variable} to your API key")
         if why := why_unsafe(self._url_variable, self.url):
             raise refusal("denied", why)
         options.setdefault("timeout", remote_timeout())

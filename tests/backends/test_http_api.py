@@ -105,7 +105,7 @@ def test_a_long_message_is_not_cut_inside_the_key(server):
 @pytest.mark.parametrize("key", ["", f"{KEY}\nmore", f"{KEY}\u2026"])
 def test_a_missing_or_mangled_key_is_named_and_nothing_is_sent(server, monkeypatch, key):
     monkeypatch.setenv("BOXES_API_KEY", key)
-    assert failure() == Refused("denied", "set BOXES_API_KEY to an API key of boxes's") and not server.seen
+    assert failure() == Refused("denied", "set BOXES_API_KEY to your API key") and not server.seen
 
 
 @pytest.mark.parametrize("form", ["127.0.0.1:{}", "ftp://127.0.0.1:{}", "http://someone@127.0.0.1:{}"])

@@ -97,7 +97,7 @@ def test_a_claim_that_is_not_ours_is_reported_when_asked_for_and_never_touched(c
     assert survey(engine).disks == ()
     assert survey(engine, external_disks=(theirs.cloud_id, "absent")).disks == (replace(theirs, name=None, token=None),)
     for change in (engine.delete_volume, engine.grow_volume, engine.relabel_volume):
-        assert "not this deployment's" in change(replace(DATA, cloud_id=theirs.cloud_id, size=99)).message
+        assert "lacks this deployment's marks" in change(replace(DATA, cloud_id=theirs.cloud_id, size=99)).message
 
 
 def test_inside_a_pod_its_service_account_is_used(cluster, tmp_path, monkeypatch):

@@ -18,7 +18,8 @@ def packed_user_data(text: str) -> str:
     packed = gzip.compress(text.encode(), mtime=0)
     if len(packed) > MAX_USER_DATA:
         raise refusal(
-            "invalid", f"The user data is {len(packed)} bytes, and AWS allows {MAX_USER_DATA}. Use a shorter key."
+            "invalid",
+            f"the user data is {len(packed) - MAX_USER_DATA} bytes more than AWS takes; shorten the fleet's setup",
         )
     return b64encode(packed).decode()
 

@@ -110,7 +110,7 @@ class AwsCloud:
         if not everything:
             security_groups.tidy_security_groups(region, self._deployment, self._settings)
         elif in_use:
-            raise refusal("busy", f"Machines in {region.name} still hold {', '.join(in_use)}.")
+            raise refusal("busy", f"machines in {region.name} still hold {', '.join(in_use)}")
         else:
             security_groups.delete_security_groups(region, self._deployment)
 

@@ -63,7 +63,7 @@ _CODES: dict[RefusalKind, tuple[str, ...]] = {
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
 _UNCERTAIN = {"InternalError", "InternalFailure", "RequestTimeout", "ServiceUnavailable", "Unavailable"}
-_SIGN_IN = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`."
+_SIGN_IN = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`"
 
 
 class Failure(CallFailed):
@@ -77,7 +77,7 @@ def refusal(kind: RefusalKind, message: str) -> Failure:
 
 
 def no_credentials(cause: object) -> Failure:
-    return refusal("denied", f"No usable AWS credentials: {_one_line(cause).rstrip('.')}. {_SIGN_IN}")
+    return refusal("denied", f"no usable AWS credentials: {_one_line(cause).rstrip('.')}; {_SIGN_IN}")
 
 
 def classify(error: Exception, call: str) -> Failure:

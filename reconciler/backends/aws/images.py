@@ -61,16 +61,17 @@ def find_image(region: Region, source: Source, arch: str) -> Image:
     if not found:
         raise refusal(
             "invalid",
-            f"There is no image {source.reference} in {region.name}. An image id belongs to one region; "
-            "check backends.aws.image, cpu_image and arm_image.",
+            f"there is no image {source.reference} in {region.name}, and an image id belongs to one region; "
+            "check backends.aws.image, cpu_image and arm_image",
         )
     image = max(found, key=lambda each: each.get("CreationDate", ""))
     if image["Architecture"] != (wanted := "arm64" if arch == "arm" else "x86_64"):
-        raise refusal("invalid", f"{image['ImageId']} is for {image['Architecture']}, and the machine is {wanted}.")
+        problem = f"{image['ImageId']} is for {image['Architecture']}, and the machine is {wanted}"
+        raise refusal("invalid", f"{problem}; check backends.aws.image, cpu_image and arm_image")
     root = image.get("RootDeviceName", "")
     disks = {each["DeviceName"]: each["Ebs"] for each in image.get("BlockDeviceMappings", ()) if "Ebs" in each}
     if root not in disks:
-        raise refusal("invalid", f"{image['ImageId']} does not boot from EBS. Choose an image that does.")
+        raise refusal("invalid", f"{image['ImageId']} does not boot from EBS; choose an image that does")
     return Image(image["ImageId"], root, disks[root].get("VolumeSize", 0), image.get("PlatformDetails", "Linux/UNIX"))
 
 

@@ -9,7 +9,7 @@ def describe_type(region: Region, instance_type: str) -> Item:
     with ignoring("InvalidInstanceType"):
         for found in region.read_all("describe_instance_types", "InstanceTypes", InstanceTypes=[instance_type]):
             return found
-    raise refusal("not-sold", f"AWS does not sell {instance_type} in {region.name}.")
+    raise refusal("not-sold", f"AWS does not sell {instance_type} in {region.name}")
 
 
 def hardware_of(description: Item) -> Hardware:

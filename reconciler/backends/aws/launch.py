@@ -68,7 +68,7 @@ def _after(failure: Failure, region: Region, request: LaunchRequest) -> MachineR
     except Failure as blind:
         if failure.kind == blind.kind == "denied":
             raise failure from None
-        raise Failure(Unknown(f"{failure} Whether an earlier try worked is not known: {blind}")) from None
+        raise Failure(Unknown(f"whether an earlier try worked is not known: {failure}; {blind}")) from None
     if found:
         return found
     if failure.code == "IdempotentInstanceTerminated":
@@ -78,7 +78,7 @@ def _after(failure: Failure, region: Region, request: LaunchRequest) -> MachineR
             cloud_id, request.marks, region.name, request.zone or "", offer.instance_type, "gone", offer.spot
         )
     if failure.code in _TAKEN:
-        raise Failure(Unknown(f"{failure} An earlier try made a machine that is not listed."))
+        raise Failure(Unknown(f"an earlier try made a machine that is not listed: {failure}"))
     raise failure
 
 

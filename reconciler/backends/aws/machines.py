@@ -7,6 +7,7 @@ from reconciler.backends.aws.api import Item, Region, where
 from reconciler.backends.aws.errors import Failure, ignoring, refusal
 from reconciler.backends.aws.resolved import machine_name
 from reconciler.backends.aws.tags import tag_list, tags_of
+from reconciler.backends.failures import not_ours
 from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.core.model.requests import MachineRef, Marks
 
@@ -37,7 +38,7 @@ def terminate(region: Region, deployment: str, machine: MachineRef) -> None:
 def relabel(region: Region, deployment: str, machine: MachineRef) -> None:
     instance = find_instance(region, machine.cloud_id)
     if instance is None:
-        raise refusal("busy", f"{machine.cloud_id} is not listed in {region.name}.")
+        raise refusal("busy", f"{machine.cloud_id} is not listed in {region.name}")
     before = our_marks(instance, deployment)
     tags = machine_labels(machine.marks)
     if tags_of(instance).get("Name") == machine_name(before):
@@ -48,5 +49,5 @@ def relabel(region: Region, deployment: str, machine: MachineRef) -> None:
 def our_marks(instance: Item, deployment: str) -> Marks:
     marks = own_marks(tags_of(instance), deployment)
     if marks is None:
-        raise refusal("invalid", f"{instance['InstanceId']} lacks the tags of {deployment}, so we leave it alone.")
+        raise refusal("invalid", not_ours(instance["InstanceId"]))
     return marks

@@ -22,7 +22,7 @@ from reconciler.core.model.requests import MachineRef
 from reconciler.spec.settings import AwsSettings
 
 _NOT_YET = ("InvalidNetworkInterfaceID.NotFound", "InvalidAllocationID.NotFound", "IncorrectInstanceState")
-_WAYS_OUT = "Release one, raise the quota L-0263D0A3, or set backends.aws.public_ips to false."
+_WAYS_OUT = "release one, raise the quota L-0263D0A3, or set backends.aws.public_ips to false"
 
 
 def boot_script(nat_address: str) -> str:
@@ -63,7 +63,7 @@ def reserve_address(region: Region, tags: dict[str, str], subnet: str, group: st
         _allocate(region, tags, nat_address)
     except Failure as failure:
         if failure.code == "AddressLimitExceeded":
-            message = f"The cluster needs an Elastic IP, and {region.name} has none left. {_WAYS_OUT}"
+            message = f"the cluster needs an Elastic IP, and {region.name} has none left; {_WAYS_OUT}"
             raise Failure(Refused("quota", message, room=0)) from None
         raise
     return nat_address
@@ -73,7 +73,7 @@ def make_nat(region: Region, deployment: str, machine: MachineRef, settings: Aws
     """The Elastic IP goes last, as a listing takes it to mean that all is done."""
     instance = find_instance(region, machine.cloud_id)
     if instance is None or instance["State"]["Name"] not in ("pending", "running"):
-        raise refusal("busy", f"{machine.cloud_id} is not running in {region.name}.")
+        raise refusal("busy", f"{machine.cloud_id} is not running in {region.name}")
     marks, nat_address = our_marks(instance, deployment), tags_of(instance)[NAT_LABEL]
     [primary] = [one["NetworkInterfaceId"] for one in instance["NetworkInterfaces"] if _is_primary(one)]
     found = addresses.list_addresses(region, [owned_by(deployment), where(f"tag:{NAT_LABEL}", nat_address)])
@@ -115,7 +115,7 @@ def _move_private_address(region: Region, deployment: str, instance: Item, prima
             return
         if tags_of(holder).get(DEPLOYMENT_LABEL) != deployment:
             raise refusal(
-                "invalid", f"The NAT instance's address {nat_address} was given to {holder['NetworkInterfaceId']}."
+                "invalid", f"the NAT instance's address {nat_address} was given to {holder['NetworkInterfaceId']}"
             )
     region.write(
         "assign_private_ip_addresses",

@@ -50,14 +50,14 @@ class Preparer:
             reservations.check_fit(reservation, request, image.platform)
         network = once(self._network, region)
         if request.zone not in network.subnets:
-            problem = f"{network.vpc} has no usable subnet in {request.zone}."
+            problem = f"{network.vpc} has no usable subnet in {request.zone}"
             if reservation:
-                raise refusal("invalid", f"{problem} One in a Local Zone has to be listed in backends.aws.subnets.")
+                raise refusal("invalid", f"{problem}; one in a Local Zone has to be listed in backends.aws.subnets")
             raise refusal("not-sold", problem)
         description = once(describe_type, region, offer.instance_type) if request.cluster else None
         interfaces = clusters.interface_types(description) if description else ["interface"]
         if request.open_ports and len(interfaces) > 1:
-            raise refusal("invalid", f"A cluster's {offer.instance_type} has several interfaces, and opens no ports.")
+            raise refusal("invalid", f"a cluster's {offer.instance_type} has several interfaces, and opens no ports")
         if request.together > 1 and not reservation:
             self._promises.require(request, self._usage.call(quotas.cpu_quotas, region, offer))
         arn = reservation.get("PlacementGroupArn")
@@ -114,7 +114,7 @@ class Preparer:
                 return ""  # which takes fewer rights
             # An address may yet come free, such as that of the machine which this one replaces.
             kind: RefusalKind = "invalid" if request.together > quota.limit else "quota"
-            message = f"The cluster has to share an Elastic IP, and may not: {failure}"
+            message = f"the cluster has to share an Elastic IP, and may not: {failure}"
             raise Failure(Refused(kind, message, room=0)) from None
 
     def _kind_of_address(self, interfaces: list[str]) -> str:

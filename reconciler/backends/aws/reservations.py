@@ -28,7 +28,7 @@ def locate(
     for found in by_region.values():
         if isinstance(found, Unreadable):
             return found
-    return ReservationReport("missing", message=f"This AWS account has no {name} in {', '.join(by_region)}.")
+    return ReservationReport("missing", message=f"this AWS account has no {name} in {', '.join(by_region)}")
 
 
 def reservation_report(reservation: Item, region: str, now: float) -> ReservationReport:
@@ -41,12 +41,12 @@ def reservation_report(reservation: Item, region: str, now: float) -> Reservatio
         free=reservation.get("AvailableInstanceCount", 0),
         starts_at=reservation["StartDate"].timestamp() if "StartDate" in reservation else None,
         ends_at=ends_at,
-        message=f"AWS reports it as {state}.",
+        message=f"AWS reports it as {state}",
     )
     if state == "expired":
         return replace(report, state="expired")
     if state == "active" and ends_at is not None and now >= ends_at:
-        return replace(report, state="expired", message="It is at its end.")
+        return replace(report, state="expired", message="it is at its end")
     if state == "active":
         return replace(report, state="active", message="")
     return replace(report, state="scheduled") if state in _WAITING else report
@@ -79,10 +79,10 @@ def _usable_until(reservation: Item) -> float | None:
 def active_reservation(region: Region, name: str, now: float) -> Item:
     reservation = list_reservations(region).get(name)
     if reservation is None:
-        raise refusal("reservation", f"This AWS account has no {name} in {region.name}.")
+        raise refusal("reservation", f"this AWS account has no {name} in {region.name}")
     report = reservation_report(reservation, region.name, now)
     if report.state != "active":
-        raise refusal("reservation", f"{name} cannot be launched into. {report.message}")
+        raise refusal("reservation", f"{name} cannot be launched into: {report.message}")
     return reservation
 
 
@@ -95,7 +95,7 @@ def check_fit(reservation: Item, request: LaunchRequest, platform: str) -> None:
         ("market", "on-demand", "spot" if request.offer.spot else "on-demand"),
     ):
         if reserved != wanted:
-            raise refusal("reservation", f"The {what} of {request.reservation} is {reserved}, not {wanted}.")
+            raise refusal("reservation", f"the {what} of {request.reservation} is {reserved}, not {wanted}")
 
 
 def market_type(reservation: Item) -> str:
@@ -108,5 +108,5 @@ def placement_group_id(region: Region, arn: str) -> str:
     """A group that another account shares can be named only by its id."""
     groups = region.read_all("describe_placement_groups", "PlacementGroups", Filters=[where("group-arn", arn)])
     if not groups:
-        raise refusal("reservation", f"The reservation is in {arn}. Have its owner share that with this account.")
+        raise refusal("reservation", f"the reservation is in {arn}; have its owner share that with this account")
     return str(groups[0]["GroupId"])

@@ -38,7 +38,7 @@ class Resolved:
         try:
             return cls(**(request.resolved or {}))
         except TypeError:
-            raise refusal("invalid", "This launch was not prepared for AWS by this version of reconciler.") from None
+            raise refusal("invalid", "this launch was not prepared for AWS by this version of reconciler") from None
 
 
 def machine_name(marks: Marks) -> str:

@@ -82,7 +82,7 @@ def _ours(region: Region, deployment: str) -> list[Item]:
 def _ensure(region: Region, vpc: str, name: str, deployment: str, settings: AwsSettings) -> Item:
     group = _find(region, vpc, name) or _create(region, vpc, name, deployment, settings)
     if tags_of(group).get(DEPLOYMENT_LABEL) != deployment:
-        raise refusal("invalid", f"The security group {name} in {vpc} lacks our tags. Delete it, and we make our own.")
+        raise refusal("invalid", f"the security group {name} in {vpc} lacks our tags; delete it, and another is made")
     return group
 
 
@@ -121,7 +121,7 @@ def _create(region: Region, vpc: str, name: str, deployment: str, settings: AwsS
         return {"GroupId": reply["GroupId"], "Tags": tagging["Tags"]}
     if group := _find(region, vpc, name):
         return group
-    raise Failure(Unknown(f"The security group {name} was just made in {region.name} and is not listed yet."))
+    raise Failure(Unknown(f"the security group {name} was just made in {region.name} and is not listed yet"))
 
 
 def _converge(region: Region, group: Item, ssh: set[Rule]) -> None:

@@ -19,7 +19,7 @@ def find_network(region: Region, settings: AwsSettings) -> Network:
         vpcs = _vpcs(region, settings.vpc)
         if not vpcs:
             missing = f"VPC {settings.vpc}" if settings.vpc else "default VPC"
-            return _unusable(f"{region.name} has no {missing}. Set backends.aws.vpc or subnets.")
+            return _unusable(f"{region.name} has no {missing}; set backends.aws.vpc or subnets")
         filters.append(where("vpc-id", *vpcs))
     subnets = [
         subnet
@@ -27,10 +27,10 @@ def find_network(region: Region, settings: AwsSettings) -> Network:
         if not subnet.get("Ipv6Native") and (settings.subnets or _is_ordinary(subnet, region.name))
     ]
     if not subnets:
-        return _unusable(f"{region.name} has no IPv4 subnet that backends.aws.vpc and subnets allow.")
+        return _unusable(f"{region.name} has no IPv4 subnet that backends.aws.vpc and subnets allow")
     vpc, *others = sorted({subnet["VpcId"] for subnet in subnets})
     if others:
-        return _unusable(f"backends.aws matches several VPCs in {region.name} ({vpc}, {others[0]}). Name one.")
+        return _unusable(f"backends.aws matches several VPCs in {region.name} ({vpc}, {others[0]}); name one")
 
     tables = region.read_all("describe_route_tables", "RouteTables", Filters=[where("vpc-id", vpc)])
     exits = {subnet["SubnetId"]: _way_out(subnet["SubnetId"], tables) for subnet in subnets}
@@ -38,8 +38,8 @@ def find_network(region: Region, settings: AwsSettings) -> Network:
         subnets = [subnet for subnet in subnets if exits[subnet["SubnetId"]] == "public"]
     if not subnets:
         return _unusable(
-            f"No subnet of {vpc} in {region.name} routes to an internet gateway. "
-            "Add such a route, or set backends.aws.public_ips to false."
+            f"no subnet of {vpc} in {region.name} routes to an internet gateway; "
+            "add such a route, or set backends.aws.public_ips to false"
         )
 
     def merit(subnet: Item) -> tuple[bool, int, str]:

@@ -31,12 +31,12 @@ def combine(marks: Mapping[str, str], user_tags: Mapping[str, str], name: str) -
     """`name` is what the console shows, unless the user's tags have their own."""
     for key, value in user_tags.items():
         if key.lower().startswith(("aws:", LABEL_PREFIX)):
-            raise refusal("invalid", f"Rename the tag {key!r}: `aws:` and `{LABEL_PREFIX}` are reserved prefixes.")
+            raise refusal("invalid", f"rename the tag {key!r}: `aws:` and `{LABEL_PREFIX}` are reserved prefixes")
         if not 0 < len(key) <= MAX_KEY or len(value) > MAX_VALUE:
             raise refusal(
-                "invalid", f"Tag {key!r}: AWS allows 1 to {MAX_KEY} characters in a key and {MAX_VALUE} in a value."
+                "invalid", f"tag {key!r}: AWS allows 1 to {MAX_KEY} characters in a key and {MAX_VALUE} in a value"
             )
     tags = {"Name": name, **user_tags, **marks}
     if len(tags) > MAX_TAGS:
-        raise refusal("invalid", f"AWS allows {MAX_TAGS} tags, ours included. Remove {len(tags) - MAX_TAGS}.")
+        raise refusal("invalid", f"AWS allows {MAX_TAGS} tags, ours included; remove {len(tags) - MAX_TAGS}")
     return tags

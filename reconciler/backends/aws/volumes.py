@@ -5,6 +5,7 @@ from reconciler.backends.aws.errors import Failure, ignoring, refusal
 from reconciler.backends.aws.machines import find_instance
 from reconciler.backends.aws.reports import attachments, disk_report
 from reconciler.backends.aws.tags import combine, owned_by, tag_list, tag_specifications, tags_of
+from reconciler.backends.failures import not_ours
 from reconciler.backends.marks import (
     TOKEN_LABEL,
     VOLUME_LABEL,
@@ -31,7 +32,7 @@ def create(region: Region, request: VolumeRequest) -> DiskReport:
     if volume := _by_token(region, request):
         return _report(volume, region, request)
     if request.zone is None:
-        raise refusal("invalid", f"Volume {request.name} needs a zone.")
+        raise refusal("invalid", f"volume {request.name} needs a zone")
     try:
         volume = region.write(
             "create_volume",
@@ -44,7 +45,7 @@ def create(region: Region, request: VolumeRequest) -> DiskReport:
         )
     except Failure as failure:
         if failure.code == "IdempotentParameterMismatch":
-            raise Failure(Unknown(f"{failure} An earlier try made a volume that is not listed.")) from None
+            raise Failure(Unknown(f"an earlier try made a volume that is not listed: {failure}")) from None
         raise
     return _report(volume | {"Tags": tag_list(tags)}, region, request)
 
@@ -81,10 +82,10 @@ def attach(region: Region, request: AttachRequest) -> DiskReport:
     volume, machine_id = _existing(region, request.volume), request.machine.cloud_id
     instance = find_instance(region, machine_id)
     if instance is None:
-        raise refusal("busy", f"{machine_id} is not listed in {region.name}.")
+        raise refusal("busy", f"{machine_id} is not listed in {region.name}")
     for held in attachments(volume):
         if held.get("InstanceId") != machine_id or held["State"] not in ("attaching", "attached"):
-            raise refusal("busy", f"{volume['VolumeId']} is still {held['State']} on {held.get('InstanceId')}.")
+            raise refusal("busy", f"{volume['VolumeId']} is still {held['State']} on {held.get('InstanceId')}")
     if not attachments(volume):
         volume["Attachments"] = [_attach_on_free_device(region, volume["VolumeId"], instance)]
     return disk_report(volume, region.name, request.volume.deployment, {machine_id: instance["InstanceType"]})
@@ -121,7 +122,7 @@ def _attach_on_free_device(region: Region, volume_id: str, instance: Item) -> It
             # Another volume may have taken the name since we looked.
             if failure.code != "InvalidParameterValue" or "already in use" not in str(failure):
                 raise
-    raise refusal("invalid", f"{machine_id} has no device name left: a machine takes {len(_DEVICES)} volumes.")
+    raise refusal("invalid", f"{machine_id} has no device name left: a machine takes {len(_DEVICES)} volumes")
 
 
 def _by_token(region: Region, request: VolumeRequest) -> Item | None:
@@ -138,14 +139,14 @@ def _find(region: Region, request: VolumeRequest) -> Item | None:
 def _existing(region: Region, request: VolumeRequest) -> Item:
     volume = _find(region, request)
     if volume is None:
-        raise refusal("busy", f"Volume {request.cloud_id or request.name} is not listed in {region.name}.")
+        raise refusal("busy", f"volume {request.cloud_id or request.name} is not listed in {region.name}")
     return volume
 
 
 def _our_marks(volume: Item, request: VolumeRequest) -> VolumeMarks:
     marks = own_volume_marks(tags_of(volume), request.deployment)
     if marks is None:
-        raise refusal("invalid", f"{volume['VolumeId']} lacks the tags of {request.deployment}, so we leave it alone.")
+        raise refusal("invalid", not_ours(volume["VolumeId"]))
     return marks
 
 

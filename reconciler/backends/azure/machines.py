@@ -9,6 +9,7 @@ from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import Fault, after_effect, refusal
 from reconciler.backends.azure.prepare import BODY
+from reconciler.backends.failures import not_ours
 from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import MachineReport
@@ -97,5 +98,5 @@ def find(account: Account, name: str, expected: Marks) -> Json | None:
     if machine is not None:
         marks = own_marks(tags_of(machine), expected.deployment)
         if marks is None or marks.token != expected.token:
-            raise refusal("invalid", f"the machine {name} does not have our tags, so it is left alone")
+            raise refusal("invalid", not_ours(f"the machine {name}"))
     return machine

@@ -59,9 +59,13 @@ def with_tags(marks: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, st
         if key.lower().startswith(LABEL_PREFIX):
             raise refusal("invalid", f"the tag {key!r} is reserved, as it begins with {LABEL_PREFIX!r}; rename it")
         if keys.count(key.lower()) > 1:
-            raise refusal("invalid", f"the tag {key!r} differs from another only in case, which Azure ignores")
+            raise refusal(
+                "invalid", f"the tag {key!r} differs from another only in case, which Azure ignores; remove one"
+            )
         if not re.fullmatch(r"[^<>%&\\?/]{1,128}", key) or len(value) > 256:
             raise refusal("invalid", f"the tag {key!r} is too long for Azure, or has one of <>%&\\?/ in its key")
     if len(marks) + len(tags) > MAX_TAGS:
-        raise refusal("invalid", f"Azure has room for {MAX_TAGS - len(marks)} tags, and there are {len(tags)}")
+        raise refusal(
+            "invalid", f"Azure has room for {MAX_TAGS - len(marks)} tags, and there are {len(tags)}; remove some"
+        )
     return {**tags, **marks}

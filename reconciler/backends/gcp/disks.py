@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from google.cloud.compute_v1 import AttachedDisk, Disk, DisksResizeRequest, Operation, ZoneSetLabelsRequest
 
+from reconciler.backends.failures import not_ours
 from reconciler.backends.gcp import machines, names, reports
 from reconciler.backends.gcp.api import is_running
 from reconciler.backends.gcp.errors import Fault, operation_fault, refusal
@@ -172,5 +173,5 @@ def _read_back(project: Project, volume: VolumeRequest) -> Disk | None:
 def _owned(disk: Disk, volume: VolumeRequest) -> Disk:
     marks = read_volume_marks(disk.labels)
     if marks is None or (marks.deployment, marks.token) != (volume.deployment, volume.token):
-        raise refusal("invalid", f"the disk {disk.name} does not have our labels, so it is left alone")
+        raise refusal("invalid", not_ours(f"the disk {disk.name}"))
     return disk

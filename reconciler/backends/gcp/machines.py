@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from google.cloud.compute_v1 import Instance, InstancesSetLabelsRequest, Operation
 
+from reconciler.backends.failures import not_ours
 from reconciler.backends.gcp import names, reports
 from reconciler.backends.gcp.api import Api, is_running
 from reconciler.backends.gcp.errors import Fault, operation_fault, refusal
@@ -160,5 +161,5 @@ def find(api: Api, machine: MachineRef) -> Instance | None:
 def _owned(instance: Instance, expected: Marks) -> Marks:
     marks = own_marks(instance.labels, expected.deployment)
     if marks is None or marks.token != expected.token:
-        raise refusal("invalid", f"the machine {instance.name} does not have our labels, so it is left alone")
+        raise refusal("invalid", not_ours(f"the machine {instance.name}"))
     return marks

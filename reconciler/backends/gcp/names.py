@@ -76,5 +76,7 @@ def with_tags(marks: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, st
                 "'_' and '-' for each of key and value, and begin the key with a letter",
             )
     if len(marks) + len(tags) > MAX_LABELS:
-        raise refusal("invalid", f"GCP has room for {MAX_LABELS - len(marks)} tags, and there are {len(tags)}")
+        raise refusal(
+            "invalid", f"GCP has room for {MAX_LABELS - len(marks)} tags, and there are {len(tags)}; remove some"
+        )
     return {**tags, **marks}

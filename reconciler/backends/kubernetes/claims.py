@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import ceil
 from typing import Literal
 
+from reconciler.backends.failures import not_ours
 from reconciler.backends.kubernetes import endings, names
 from reconciler.backends.kubernetes.api import Api, Invalid, Object, dig, effect, is_going, latest_message
 from reconciler.backends.kubernetes.nodes import quantity
@@ -73,7 +74,7 @@ class Claims:
             return next(iter(self._api.find(CLAIM, f"{self._owner.selector},{names.TOKEN}={volume.token}")), None)
         claim = self._api.get(CLAIM, volume.cloud_id)
         if claim and not self._owner.owns(claim):
-            raise Invalid(f"the claim {volume.cloud_id} is not this deployment's, so it is left alone")
+            raise Invalid(not_ours(f"the claim {volume.cloud_id}"))
         return claim
 
     def _own(self, volume: VolumeRequest) -> Object:

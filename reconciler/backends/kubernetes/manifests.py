@@ -81,7 +81,9 @@ def _check(workload: Workload) -> None:
         "utilization_policy": job.limits.min_gpu_utilization is not None,
     }
     if unsupported := [field for field, value in asked.items() if value]:
-        raise Invalid(f"Kubernetes does not support {', '.join(unsupported)}")
+        raise Invalid(
+            f"Kubernetes does not support {', '.join(unsupported)}; remove that, or send the run to another fleet"
+        )
 
 
 def _job(workload: Workload, spec: Object, labels: dict[str, str]) -> Object:

@@ -4,7 +4,7 @@ import re
 import string
 
 from reconciler.backends.digests import digest
-from reconciler.backends.failures import CallFailed, refusal
+from reconciler.backends.failures import CallFailed, not_ours, refusal
 from reconciler.backends.lambda_cloud.api import Api
 from reconciler.backends.lambda_cloud.errors import code_of
 from reconciler.backends.lambda_cloud.facts import LONGEST_NAME
@@ -51,7 +51,7 @@ def delete(api: Api, volume: VolumeRequest) -> None:
         if found.token == volume.token:
             api.delete(f"/filesystems/{found.cloud_id}")
         elif found.cloud_id == volume.cloud_id:
-            raise refusal("invalid", f"{found.cloud_id} does not bear this deployment's marks, so it is left alone")
+            raise refusal("invalid", not_ours(found.cloud_id))
 
 
 def names_of(api: Api, volumes: tuple[VolumeRequest, ...]) -> list[str]:

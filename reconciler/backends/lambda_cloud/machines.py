@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
-from reconciler.backends.failures import CallFailed, refusal
+from reconciler.backends.failures import CallFailed, not_ours, refusal
 from reconciler.backends.lambda_cloud.api import Api
 from reconciler.backends.lambda_cloud.errors import is_missing
 from reconciler.backends.lambda_cloud.replies import Instance, Terminated
@@ -103,7 +103,7 @@ def relabel(api: Api, machine: MachineRef) -> None:
 def _owned(api: Api, machine: MachineRef) -> MachineReport:
     found = report_of(api.read(Instance, f"/instances/{machine.cloud_id}"), machine.marks.deployment)
     if found is None or found.marks.token != machine.marks.token:
-        raise refusal("invalid", f"{machine.cloud_id} does not bear this deployment's marks, so it is left alone")
+        raise refusal("invalid", not_ours(machine.cloud_id))
     return found
 
 

@@ -4,6 +4,7 @@ from grpc import StatusCode
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
+from reconciler.backends.failures import not_ours
 from reconciler.backends.marks import read_volume_marks, volume_labels
 from reconciler.backends.nebius import machines, names, reports
 from reconciler.backends.nebius.api import after_effect
@@ -147,5 +148,5 @@ def _require_free(disk: compute.Disk) -> None:
 def _owned(disk: compute.Disk, volume: VolumeRequest) -> compute.Disk:
     marks = read_volume_marks(disk.metadata.labels)
     if marks is None or (marks.deployment, marks.token) != (volume.deployment, volume.token):
-        raise refusal("invalid", f"the disk {disk.metadata.id} does not have our labels, so it is left alone")
+        raise refusal("invalid", not_ours(f"the disk {disk.metadata.id}"))
     return disk

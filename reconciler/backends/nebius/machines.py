@@ -8,6 +8,7 @@ from grpc import StatusCode
 from nebius.api.nebius.common.v1 import Operation
 from nebius.api.nebius.compute import v1 as compute
 
+from reconciler.backends.failures import not_ours
 from reconciler.backends.marks import machine_labels, own_marks
 from reconciler.backends.nebius import reports
 from reconciler.backends.nebius.api import after_effect
@@ -109,5 +110,5 @@ def find(tenant: Tenant, machine: MachineRef) -> compute.Instance | None:
 def _owned(instance: compute.Instance, expected: Marks) -> Marks:
     marks = own_marks(instance.metadata.labels, expected.deployment)
     if marks is None or marks.token != expected.token:
-        raise refusal("invalid", f"the machine {instance.metadata.id} does not have our labels, so it is left alone")
+        raise refusal("invalid", not_ours(f"the machine {instance.metadata.id}"))
     return marks

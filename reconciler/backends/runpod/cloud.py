@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import cast
 
-from reconciler.backends.failures import CallFailed, or_unreadable, outcome_of, refusal
+from reconciler.backends.failures import CallFailed, not_ours, or_unreadable, outcome_of, refusal
 from reconciler.backends.pacing import Clock
 from reconciler.backends.protocol import BackendContext
 from reconciler.backends.runpod.api import Api
@@ -43,7 +43,7 @@ class RunpodCloud:
     def prepare(self, request: LaunchRequest) -> Outcome:
         def resolve() -> LaunchRequest:
             if request.offer.spot:
-                raise refusal("not-sold", "RunPod's API has no spot pods")
+                raise refusal("not-sold", "RunPod's API has no spot pods; set `spot_policy: on-demand`")
             env = start_variables(request, self._public_key(), self._api.http.url)
             body = pod_request(request, self._settings, self._stock.centres_for(request.offer), env)
             self._marker.ensure()
@@ -76,7 +76,7 @@ class RunpodCloud:
         if (pod := self._api.find("GET", "pods", machine.cloud_id)) is None:
             return None
         if (marks := marks_of(pod, machine.marks.deployment)) is None:
-            raise refusal("invalid", f"pod {machine.cloud_id} does not bear this deployment's marks")
+            raise refusal("invalid", not_ours(f"pod {machine.cloud_id}"))
         return report_of(pod, marks)
 
     def create_volume(self, volume: VolumeRequest) -> Outcome:

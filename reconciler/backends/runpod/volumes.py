@@ -2,7 +2,7 @@
 
 import re
 
-from reconciler.backends.failures import refusal
+from reconciler.backends.failures import not_ours, refusal
 from reconciler.backends.runpod.api import Api, Item, path_of
 from reconciler.backends.runpod.pods import volumes_of
 from reconciler.core.model.reports import DiskReport
@@ -50,7 +50,7 @@ class Volumes:
         found = self._api.find("GET", _PATH, volume.cloud_id)
         disk = self._report(found) if found else None
         if disk and disk.token != volume.token:
-            raise refusal("invalid", f"volume {disk.cloud_id} does not bear this deployment's marks in its name")
+            raise refusal("invalid", not_ours(f"volume {disk.cloud_id}"))
         return disk
 
     def _existing(self, volume: VolumeRequest) -> DiskReport:

@@ -30,9 +30,11 @@ def script(name: str) -> str:
 
 def check(job: JobSpec, cluster: Cluster) -> None:
     if job.label.kind != "task":
-        raise Unsupported(f"Slurm runs tasks only, not a {job.label.kind}")
+        raise Unsupported(f"Slurm runs tasks only, not a {job.label.kind}; send it to another fleet")
     if job.image and not cluster.runtime:
-        raise Unsupported("`image` needs Pyxis or Apptainer, and the cluster has neither")
+        raise Unsupported(
+            "`image` needs Pyxis or Apptainer, and the cluster has neither; remove it, or use another fleet"
+        )
     if not job.script and any(len(word.encode(errors="replace")) >= LONGEST_ARGUMENT for word in job.argv):
         raise Unsupported("an argument is longer than the 128 KiB that Linux allows; put the program in `files`")
     asked = {
@@ -43,7 +45,7 @@ def check(job: JobSpec, cluster: Cluster) -> None:
         "registry_auth": job.registry_auth,
     }
     if fields := [f"`{name}`" for name, value in asked.items() if value]:
-        raise Unsupported(f"Slurm cannot provide {', '.join(fields)}")
+        raise Unsupported(f"Slurm cannot provide {', '.join(fields)}; remove that, or send the run to another fleet")
 
 
 def sbatch_options(

@@ -79,7 +79,7 @@ def test_missing_credentials_give_one_line_that_says_what_to_do(fake, tmp_path, 
     if profile:
         monkeypatch.setenv("AWS_PROFILE", profile)
     report = create(fake.context(tmp_path)).survey(CloudQuery())
-    assert report.cause == "credentials" and "Set AWS_PROFILE" in report.message and "\n" not in report.message
+    assert report.cause == "credentials" and "set AWS_PROFILE" in report.message and "\n" not in report.message
 
 
 def test_the_host_key_is_found_with_no_live_console_or_one_that_has_scrolled(fake, cloud):

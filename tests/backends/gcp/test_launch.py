@@ -69,7 +69,7 @@ class TestReplays:
         fake.add_foreign_machine(request.zone, name=names.machine_name("acme", request.marks.token))
         fake.errors["instances.get"] = [ApiError(404, "notFound", "Not yet")]
         for _ in range(2):
-            assert "our labels" in refused(cloud.launch(request), "invalid")
+            assert "lacks this deployment's marks" in refused(cloud.launch(request), "invalid")
 
     def test_racing_sends_of_one_request_make_one_machine(self, fake, cloud):
         request = prepared(fake, cloud)
