@@ -46,8 +46,9 @@ def _with_state(report: MachineReport, properties: Json) -> MachineReport:
         return replace(report, state="stopped", end_cause="no-capacity")
     if failure and power != "starting":
         return replace(report, state="stopped", end_message=one_line(failure.get("message") or failure["code"]))
-    # A new machine passes through `stopped`.
-    if provisioning == "Creating" or power == "starting":
+    # A new machine passes through `stopped`. A survey reads the statuses apart, so they may be the older of the two.
+    was_new = any(one["code"].lower().startswith("provisioningstate/creating") for one in statuses)
+    if provisioning == "Creating" or was_new or power == "starting":
         return replace(report, state="booting")
     if power in ("stopping", "stopped"):
         return replace(report, state="stopped", end_cause="shut-down")

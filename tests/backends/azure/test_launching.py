@@ -30,6 +30,13 @@ def test_a_new_machine_passes_through_stopped_and_a_deleted_one_takes_a_while(fa
     assert seen(fake, cloud, report).state == "ending"
 
 
+def test_a_power_state_that_is_older_than_the_listing_does_not_end_a_new_machine(fake, cloud):
+    fake.slow = True
+    report = done(cloud.launch(prepared(fake, cloud)))
+    fake.resource(report.cloud_id)["properties"]["provisioningState"] = "Succeeded"
+    assert seen(fake, cloud, report).state == "booting"
+
+
 def test_a_create_that_races_another_changes_nothing(fake, cloud, error):
     request = prepared(fake, cloud)
     first = done(cloud.launch(request))
