@@ -54,13 +54,17 @@ class _Survey:
 
     def _with_addresses(self, report: MachineReport) -> MachineReport:
         machine = self._account.path(names.MACHINES, report.cloud_id)
-        for interface in (one["properties"] for one in self._all(names.INTERFACES).values()):
-            if names.same(interface.get("virtualMachine", {}).get("id", ""), machine):
-                own = interface["ipConfigurations"][0]["properties"]
-                public = self._all(names.ADDRESSES).get(own.get("publicIPAddress", {}).get("id", "").lower(), {})
-                public_ip = public.get("properties", {}).get("ipAddress")
-                return replace(report, private_ip=own.get("privateIPAddress"), public_ip=public_ip)
-        return report
+        if (interface := self._once.call(self._interfaces).get(machine.lower())) is None:
+            return report
+        own = interface["ipConfigurations"][0]["properties"]
+        public = self._all(names.ADDRESSES).get(own.get("publicIPAddress", {}).get("id", "").lower(), {})
+        public_ip = public.get("properties", {}).get("ipAddress")
+        return replace(report, private_ip=own.get("privateIPAddress"), public_ip=public_ip)
+
+    def _interfaces(self) -> dict[str, Json]:
+        """Their properties, by the id of their machine. Its first counts."""
+        listed = (one["properties"] for one in reversed(self._all(names.INTERFACES).values()))
+        return {one.get("virtualMachine", {}).get("id", "").lower(): one for one in listed}
 
     def _disks(self, region: str, machines: list[Json]) -> tuple[DiskReport, ...]:
         account = self._account
