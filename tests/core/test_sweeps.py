@@ -8,6 +8,7 @@ import pytest
 from reconciler.core.admission import guards, operations
 from reconciler.core.model.reports import Unreadable
 from reconciler.core.runs.standbys import places_of
+from reconciler.core.views.sweeps import folded_waits, sweep_targets
 from reconciler.errors import ReconcilerError
 from reconciler.spec.sweeps.names import member_name
 from tests.core.helpers import HOUR, Scene, acts, converged, fleet, gpu, hosts, launches, settings, task, waits
@@ -222,6 +223,8 @@ def test_rerun_can_take_only_the_members_that_failed_or_left_no_result():
             del there[key]
     scene.converge()
     assert [phases(scene)[member(seed)] for seed in range(4)] == ["done", "failed", "terminated", "unknown"]
+    [wait] = folded_waits(scene.plan().waiting, sweep_targets(scene.desired.sweeps, scene.records))
+    assert "`reconciler rerun tune --failed`" in wait.message and member(3) not in wait.message
     ask(scene, only_failed)
     assert [scene.starts().count(member(seed)) for seed in range(5)] == [1, 2, 1, 2, 1]
 

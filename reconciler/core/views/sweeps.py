@@ -14,7 +14,8 @@ from reconciler.spec.desired import Sweep
 # Up to this many members that do the same at once get a line each as it happens.
 FEW_EVENTS = 8
 MOST_NAMED = 3
-_IN_LINE = re.compile(r"; it is (to be )?lined up on .*")  # which differs for each member
+# The ends of waits that differ for each member.
+_ITS_OWN = re.compile(r"; it is (to be )?lined up on .*|; `reconciler rerun \S+` runs it$")
 
 SweepOf = Mapping[str, str]  # each member's sweep, both as targets
 T = TypeVar("T")
@@ -83,8 +84,10 @@ def folded_waits(waiting: Iterable[Waiting], sweep_of: SweepOf) -> list[Waiting]
         kinds = grouped(group, lambda one: (one.code, one.stuck))
         lead, *rest = sorted(kinds, key=lambda kind: (not kind[0].stuck, -len(kind)))
         also = "".join(f"; {len(kind):,} more ({kind[0].code})" for kind in rest)
-        message = f"{members(len(lead))}: {commonest(_IN_LINE.sub('', one.message) for one in lead)}{also}"
-        return lead[0]._replace(target=sweep_of[lead[0].target], message=message)
+        sweep, why = sweep_of[lead[0].target], commonest(_ITS_OWN.sub("", one.message) for one in lead)
+        if lead[0].code == "unknown":
+            why += f"; `reconciler rerun {sweep.removeprefix('run/')} --failed` runs those that have no result"
+        return lead[0]._replace(target=sweep, message=f"{members(len(lead))}: {why}{also}")
 
     groups = _alike(waiting, sweep_of, lambda one: None)
     return [as_one(group) if group[0].target in sweep_of else group[0] for group in groups]
