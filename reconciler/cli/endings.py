@@ -17,7 +17,7 @@ from reconciler.core.model.plans import Plan
 from reconciler.core.model.records import Records
 from reconciler.core.model.wording import some_of
 from reconciler.core.views.progress import Progress, endings_left
-from reconciler.errors import ReconcilerError
+from reconciler.errors import ReconcilerError, RunFailed
 from reconciler.loop.apply import Writer, stops_left
 from reconciler.loop.inspect import Deployed
 from reconciler.loop.one_pass import PassRequest, PassResult
@@ -64,7 +64,11 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
     if timeout is None:
         progress = judge(result)
     else:
-        result, progress = writer.keep_at(result, afterwards, judge, timeout)
+        try:
+            result, progress = writer.keep_at(result, afterwards, judge, timeout)
+        except RunFailed as error:
+            error.add_note("Later passes go on with it; give the same command again to see it through.")
+            raise
     warn_of(notice for notice in result.plan.notices if notice.code == "region-denied")
     warn_of(result.unsent)
     _say_if_still_listed(first, target)
@@ -72,6 +76,9 @@ def tear_down(writer: Writer, here: Deployed, target: str | None, yes: bool, tim
         raise ReconcilerError("\n".join(problems))
     over = _NOTHING_TO_DESTROY if is_empty else "Destroyed."
     show(f"Still going: {some_of(progress.pending)}." if progress.pending else over)
+    for name, volume in () if target else result.world.records.volumes.items():
+        if volume.request.cloud_id and not volume.external and volume.phase != "deleting":
+            say(f"The disk of volume {name} is kept, and billed; `reconciler destroy volume/{name}` deletes it.")
 
 
 def _say_if_still_listed(result: PassResult, target: str | None) -> None:

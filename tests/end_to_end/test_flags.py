@@ -7,6 +7,7 @@ import click
 import pytest
 
 from reconciler.cli import cli
+from tests.end_to_end import clouds
 from tests.testbed.project import LOCAL_FLEET, Project, task
 
 COMMON = ["--repo", "--ref", "--path", "--state", "--no-color", "--debug"]
@@ -104,3 +105,13 @@ def test_rerun_failed_leaves_the_members_that_are_done(tmp_path):
 
 def test_another_tools_command_is_answered_with_ours(tmp_path):
     assert Project(tmp_path).run("run", "train", code=1).stderr.endswith("Did you mean 'try'?\n")
+
+
+def test_destroy_with_a_timeout_of_zero_does_not_wait_and_names_the_disk_that_it_keeps(tmp_path):
+    with clouds.HARNESSES["gcp"]() as fake:
+        project = Project(tmp_path, env=fake.environment())
+        volume = {"type": "volume", "name": "data", "backend": "gcp", "region": fake.regions[0], "size": 10}
+        project.commit(clouds.settings(fake), clouds.fleet(nodes=1), volume)
+        project.apply()
+        assert "give the same command again" in project.run("destroy", "--yes", "--timeout", "0", code=5).stderr
+        assert "`reconciler destroy volume/data` deletes it" in project.run("destroy", "--yes").stderr

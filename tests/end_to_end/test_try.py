@@ -206,3 +206,14 @@ def test_it_takes_committed_inputs_and_its_outputs_can_be_fetched(rack, host, tm
     rack.run("get", name, "--attempt", 1, "--to", tmp_path / "got")
     assert (tmp_path / "got" / "model").read_text() == "committed\n"
     assert all("is a try" in rack.run(command, name, code=1).stderr for command in ("explain", "rerun"))
+
+
+def test_it_says_whose_job_it_pre_empts(tmp_path):
+    project = Project(tmp_path)
+    project.commit(SETTINGS, LOCAL_FLEET | {"blocks": 1}, task("fit", HOLD, preemptible=True))
+    project.apply()
+    project.write(task("urgent", "true", priority=100))
+    try:
+        assert "stop run/fit: it is pre-empted by urgent-try-" in project.run("try", "urgent").stderr
+    finally:
+        project.run("destroy", "--yes")

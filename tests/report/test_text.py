@@ -85,9 +85,10 @@ def test_an_empty_plan_says_so_and_still_shows_what_waits():
     assert "waits for pretrain" in shown and shown.endswith("No changes. 2 waiting.\n")
 
 
-def test_a_plan_that_drains_a_machine_does_not_say_that_the_cost_stays():
-    plan = Plan("c", actions=(Action("drain", "instance/pool-0", "it is no longer wanted"),), cost=Cost(0.8, 0.8))
-    assert str(terminal.plan_text(plan)).endswith("Cost: $0.80/h, unchanged until what is drained has gone.")
+@pytest.mark.parametrize("kind", ["drain", "terminate"])
+def test_a_plan_that_ends_a_machine_does_not_say_that_the_cost_stays(kind):
+    plan = Plan("c", actions=(Action(kind, "instance/pool-0", "it is no longer wanted"),), cost=Cost(0.8, 0.8))
+    assert str(terminal.plan_text(plan)).endswith("Cost: $0.80/h, unchanged until those machines have gone.")
 
 
 def test_empty_results_say_so():

@@ -88,6 +88,7 @@ def _cost_lines(plan: Plan) -> list[Line]:
     if change := wording.cost_change(plan.cost):
         style = "yellow" if plan.cost.after > plan.cost.before else "green"
         return [line(f"Cost: {before} -> {after} ", (f"({change})", style), hang=6)]
-    if plan.cost.after and any(one.kind == "drain" and one.target.startswith("instance/") for one in plan.actions):
-        return [line(f"Cost: {after}, unchanged until what is drained has gone.")]
+    going = (one for one in plan.actions if one.kind in ("drain", "terminate") and one.target.startswith("instance/"))
+    if plan.cost.after and any(one.offer is None or one.offer.price for one in going):
+        return [line(f"Cost: {after}, unchanged until those machines have gone.")]
     return [line(f"Cost: {after}, unchanged.")] if plan.actions or plan.cost.after else []
