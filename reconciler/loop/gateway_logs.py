@@ -10,6 +10,7 @@ from reconciler.core.observe.queries import logins
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.protocol import GatewayHost
 from reconciler.loop.inspect import deployed
+from reconciler.loop.live_adapters import NO_KEY
 from reconciler.loop.observe import elsewhere
 from reconciler.loop.workspace import Workspace
 
@@ -25,8 +26,7 @@ def gateway_log(workspace: Workspace, target: str) -> bytes:
     instance = place[0]
     try:
         host = adapters.host(instance, logins(applied, records).get(instance.id))
-        no_key = Unreadable("there is no key here to reach it with; set RECONCILER_SSH_KEY")
-        log = elsewhere(instance, adapters) or (cast(GatewayHost, host).read_proxy_log(name) if host else no_key)
+        log = elsewhere(instance, adapters) or (cast(GatewayHost, host).read_proxy_log(name) if host else NO_KEY)
     finally:
         adapters.hang_up()
     if isinstance(log, Unreadable):

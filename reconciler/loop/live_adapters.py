@@ -50,6 +50,7 @@ R = TypeVar("R")
 
 LOCAL_TIMEOUT = 60
 SSH_CALLS_AT_ONCE = 4
+NO_KEY = Unreadable("there is no key here to reach it with; set RECONCILER_SSH_KEY")
 
 
 class LiveAdapters:
@@ -184,7 +185,7 @@ class LiveAdapters:
 
     def injected_keys(self, token: str) -> tuple[str, str] | Unreadable:
         if self._key.private() is None:
-            return Unreadable("there is no key here to reach it with; set RECONCILER_SSH_KEY")
+            return NO_KEY
         return self._key.host_key(token, "first").public, self._key.host_key(token, "lasting").public
 
     def replace_host_key(self, token: str, address: SshAddress) -> Unreadable | None:

@@ -11,9 +11,9 @@ from reconciler.core.observe.queries import is_worth_asking, logins
 from reconciler.core.views.lookup import Part
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.masking import mask_for, masked
-from reconciler.hosts.protocol import LogChunk
+from reconciler.hosts.protocol import Host, LogChunk
 from reconciler.loop.kept_logs import LOG_TAIL, log_name, vouched
-from reconciler.loop.live_adapters import LiveAdapters
+from reconciler.loop.live_adapters import NO_KEY, LiveAdapters
 from reconciler.loop.log_lines import last_lines
 from reconciler.loop.observe import elsewhere
 from reconciler.spec.desired import Desired
@@ -40,19 +40,17 @@ class Logs:
             return Unreadable(f"{job.where} is gone")
         return elsewhere(instance, self._adapters) or (instance, self._logins.get(instance.id))
 
+    def host_of(self, job: Job) -> Host | Unreadable:
+        machine = self.machine_of(job)
+        return machine if isinstance(machine, Unreadable) else self._adapters.host(*machine) or NO_KEY
+
     def _reader(self, part: Part) -> Read:
         job, adapters = part.job, self._adapters
         if engine := job.engine:
             return lambda offset: adapters.engine(engine).read_log(job.id, part.number, offset)
-        machine = self.machine_of(job)
-
-        def read(offset: int) -> LogChunk | Unreadable:
-            if isinstance(machine, Unreadable):
-                return machine
-            host = adapters.host(*machine)
-            return host.read_log(job.id, offset) if host else Unreadable("RECONCILER_SSH_KEY is not set")
-
-        return read
+        return lambda offset: (
+            host if isinstance(host := self.host_of(job), Unreadable) else host.read_log(job.id, offset)
+        )
 
     def read(self, part: Part, follow: bool, tail: int | None, say: Say) -> Iterator[bytes]:
         job, read, offset = part.job, self._reader(part), 0

@@ -4,26 +4,28 @@ from dataclasses import replace
 from functools import partial
 
 from reconciler.core.model.metrics import JobMetrics
-from reconciler.core.model.records import Job, Records
+from reconciler.core.model.records import Job
 from reconciler.core.model.reports import Unreadable
-from reconciler.core.views.lookup import Part, jobs_of_attempt, latest_parts, pick_job
+from reconciler.core.views.lookup import Part
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.samples import read_samples
 from reconciler.loop.inspect import Deployed
 from reconciler.loop.live_adapters import LiveAdapters
 from reconciler.loop.log_streams import Logs
-from reconciler.loop.logs import Wanted, started_from_standby, why_no_job
+from reconciler.loop.lookup import Wanted, parts_wanted, sent_parts, started_from_standby
 
 
 def metrics_of(here: Deployed, wanted: Wanted) -> list[JobMetrics]:
     """Of a sweep, those members that have such a job. Raises if there is none at all."""
-    sweep = here.applied.sweeps.get(wanted.run) or here.desired.sweeps.get(wanted.run)
+    sweep = here.sweep(wanted.run)
     names = [*sweep.members] if sweep else [wanted.run]
     records = here.database.load(names)
     started, parts, problems = started_from_standby(here, records, set(names)), [], []
     for name in names:
         try:
-            parts += _parts_of(here, records, wanted._replace(run=name), started.get(name, []))
+            own = started.get(name, [])
+            asked_for, _ = parts_wanted(here, records, wanted._replace(run=name, all_ranks=True), own)
+            parts += sent_parts(here, records, name, own, asked_for)
         except ReconcilerError as error:
             problems.append(str(error))
     if not parts:
@@ -35,21 +37,6 @@ def metrics_of(here: Deployed, wanted: Wanted) -> list[JobMetrics]:
         adapters.hang_up()
 
 
-def _parts_of(here: Deployed, records: Records, wanted: Wanted, started: list[Job]) -> list[Part]:
-    run, record = wanted.run, records.runs.get(wanted.run)
-    jobs = started or here.database.jobs_of(run)
-    is_standby = started and record and wanted.attempt == record.earlier_attempts + record.attempts + 1
-    if wanted.attempt and (record or jobs) and not is_standby:
-        jobs = jobs_of_attempt(run, record, here.database.jobs_of(run), wanted.attempt)
-    parts = latest_parts(jobs)
-    if wanted.rank is not None or wanted.replica is not None:
-        job = pick_job(jobs, wanted.rank or 0, wanted.replica)
-        parts = [Part(job, wanted.replica or wanted.rank or 0)] if job else []
-    if not (sent := [part for part in parts if part.job.phase != "assigned"]):
-        raise ReconcilerError(why_no_job(here, records, run, started))
-    return sent
-
-
 def _read(logs: Logs, adapters: LiveAdapters, part: Part) -> JobMetrics:
     job, label = part.job, part.job.label
     rank, replica = (0, part.number) if label.kind == "service" else (part.number, 0)
@@ -58,7 +45,7 @@ def _read(logs: Logs, adapters: LiveAdapters, part: Part) -> JobMetrics:
         advice = "use the cluster's own tools, such as `sstat` or `kubectl top`"
         return replace(found, note=f"{job.engine} runs no watcher of ours beside a job to take samples; {advice}")
     kept = adapters.kept_metrics(job.id) if job.collected else None
-    data = kept or _from_host(logs, adapters, job)
+    data = kept or _from_host(logs, job)
     if isinstance(data, Unreadable):
         data = adapters.kept_metrics(job.id) or data
     if isinstance(data, Unreadable) and job.collected:
@@ -80,11 +67,8 @@ def _read(logs: Logs, adapters: LiveAdapters, part: Part) -> JobMetrics:
     return replace(found, samples=samples, note=note)
 
 
-def _from_host(logs: Logs, adapters: LiveAdapters, job: Job) -> bytes | Unreadable | None:
-    if isinstance(machine := logs.machine_of(job), Unreadable):
-        return machine
-    host = adapters.host(*machine)
-    return host.read_metrics(job.id) if host else Unreadable("RECONCILER_SSH_KEY is not set")
+def _from_host(logs: Logs, job: Job) -> bytes | Unreadable | None:
+    return host if isinstance(host := logs.host_of(job), Unreadable) else host.read_metrics(job.id)
 
 
 def _why_no_file(job: Job) -> str:

@@ -13,9 +13,9 @@ from reconciler.spec.fields.base import first_fault
 FORMAT_VERSION = 1
 
 
-def save_plan(path: Path, review: Review, shown: dict[str, object]) -> None:
+def saved_text(review: Review, shown: dict[str, object]) -> str:
     document = {**shown, "format_version": FORMAT_VERSION, "review": asdict(review)}
-    path.write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
+    return json.dumps(document, indent=1, sort_keys=True) + "\n"
 
 
 def read_plan(path: Path) -> Review:

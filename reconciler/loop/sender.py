@@ -9,11 +9,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from reconciler.background import in_background
 from reconciler.core.alerts.messages import GOOD_NEWS, Message, body_of, last_lines, masking, title_of
 from reconciler.core.alerts.receivers import HEARTBEAT, all_secrets, fleet_secrets
 from reconciler.core.derived.job_specs import secret_names
@@ -68,22 +70,14 @@ class Sender:
 
 
 def _side_by_side(sends: Mapping[str, Send], timeout: float) -> dict[str, str | None]:
-    """Those that end in time. A pool's threads would be waited for as the process exits."""
-    results: dict[str, str | None] = {}
-
-    def run(name: str) -> None:
-        try:
-            results[name] = sends[name]()
-        except Exception as error:
-            results[name] = _cause(error)
-
-    threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in sends]
-    deadline = time.monotonic() + timeout
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return dict(results)
+    """Those that end in time."""
+    futures = {name: in_background(send) for name, send in sends.items()}
+    done = wait(futures.values(), timeout).done
+    return {
+        name: _cause(error) if (error := future.exception()) else future.result()
+        for name, future in futures.items()
+        if future in done
+    }
 
 
 def _prepare(desired: Desired, address: StateAddress, message: Message, timeout: float, secrets: Secrets) -> Send:

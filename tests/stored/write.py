@@ -18,7 +18,7 @@ from reconciler.core.admission.review import review_of
 from reconciler.loop.inspect import look
 from reconciler.loop.one_pass import PassRequest, run_pass
 from reconciler.loop.planning import plan_with_stock
-from reconciler.loop.saved_plans import save_plan
+from reconciler.loop.saved_plans import saved_text
 from reconciler.loop.workspace import Workspace
 from reconciler.report.json import plan_document
 from reconciler.state import StateAddress, write_state
@@ -49,7 +49,7 @@ def write_state_and_plan(folder, out):
             stored = session.database.load(proposal.desired.runs)
             world = look(proposal.desired, stored, adapters, refresh=True, has_moved=lambda: False)
             made = plan_with_stock(proposal.desired, world, adapters)[1]
-            save_plan(out / "plan.json", review_of(made, stored.deployment), plan_document(made))
+            (out / "plan.json").write_text(saved_text(review_of(made, stored.deployment), plan_document(made)))
             for _ in range(4):
                 assert not run_pass(session, adapters, PassRequest(proposal.desired, proposal)).errors
                 adapters.wait(60)

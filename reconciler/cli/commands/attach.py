@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def attach(workspace: "Workspace", run: str, rank: int | None, replica: int | None) -> int:
     """Open a shell in RUN and forward its ports. Without --rank it is on the first node."""
     from reconciler.cli.output import say
+    from reconciler.loop.attach import attach_to
     from reconciler.loop.inspect import deployed
-    from reconciler.loop.logs import attach_to
     from reconciler.report.attaching import how_to_connect
 
     with deployed(workspace) as here:

@@ -9,7 +9,7 @@ import click
 from reconciler.cli import options
 
 if TYPE_CHECKING:
-    from reconciler.loop.logs import Wanted
+    from reconciler.loop.lookup import Wanted
     from reconciler.loop.workspace import Workspace
 
 _PIECE = 2**18
@@ -43,7 +43,8 @@ def logs(
     A terminal gets all ranks, as do --attempt and --tail. A pipe gets the first, unless given --all-ranks.
     """
     from reconciler.cli.output import say
-    from reconciler.loop.logs import LogPrinter, Wanted
+    from reconciler.loop.logs import LogPrinter
+    from reconciler.loop.lookup import Wanted
 
     if run.startswith("gateway/"):
         if follow or as_json or all_ranks or (attempt, rank, replica) != (None, None, None):

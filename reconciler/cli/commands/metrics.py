@@ -25,7 +25,7 @@ def metrics(
     """Show the GPU use, GPU memory, CPU and memory of RUN over its life, or of each member of a sweep."""
     from reconciler.cli.output import show, show_json
     from reconciler.loop.inspect import deployed
-    from reconciler.loop.logs import Wanted
+    from reconciler.loop.lookup import Wanted
     from reconciler.loop.metrics import metrics_of
     from reconciler.report.job_metrics import metrics_document
     from reconciler.report.terminal.job_metrics import BLOCKS, PLAIN, charts_text, sweep_text

@@ -1,7 +1,6 @@
 """`reconciler plan`."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -83,14 +82,11 @@ def plan(
 
 
 def _save(out: str, review: "Review", made: "Plan") -> None:
-    from tempfile import NamedTemporaryFile
-
-    from reconciler.loop.saved_plans import save_plan
+    from reconciler.loop.saved_plans import saved_text
     from reconciler.report.json import plan_document
 
-    with NamedTemporaryFile() as saved, click.open_file(out, "wb") as file:
-        save_plan(Path(saved.name), review, plan_document(made))
-        file.write(saved.read())
+    with click.open_file(out, "w") as file:
+        file.write(saved_text(review, plan_document(made)))
 
 
 def _has_own_comment(workspace: "Workspace") -> bool:
