@@ -13,7 +13,7 @@ from reconciler.core.views.lookup import pick_job, ports_of
 from reconciler.errors import ReconcilerError
 from reconciler.hosts.keys import DeploymentKey
 from reconciler.loop.inspect import Deployed
-from reconciler.loop.log_streams import Logs
+from reconciler.loop.log_streams import Logs, with_advice
 from reconciler.loop.lookup import started_from_standby, why_no_job
 from reconciler.spec.desired import Desired
 from reconciler.spec.runs import DevEnvironment
@@ -31,10 +31,10 @@ def attach_to(here: Deployed, run: str, rank: int, replica: int | None, announce
         raise ReconcilerError(_which_member(desired, records, run))
     started = started_from_standby(here, records, {run}).get(run, [])
     job = pick_job(started or here.database.jobs_of(run), rank, replica)
-    if job is None or not job.live or job.phase == "assigned":
-        raise ReconcilerError(
-            f"{run} is not running" if job and not job.live else why_no_job(here, records, run, started)
-        )
+    if job is None or job.phase == "assigned":
+        raise ReconcilerError(why_no_job(here, records, run, started))
+    if not job.live:
+        raise ReconcilerError(f"{run} is not running; `reconciler logs {run}` has its output")
     if job.engine:
         raise ReconcilerError(
             f"{run} is on {job.engine}, which has its own way in, such as `kubectl exec` or `sattach`"
@@ -42,7 +42,7 @@ def attach_to(here: Deployed, run: str, rank: int, replica: int | None, announce
     adapters = here.workspace.connect(desired, here.address)
     machine = Logs(desired, records, adapters).machine_of(job)
     if isinstance(machine, Unreadable):
-        raise ReconcilerError(f"{run} cannot be reached: {machine.message}")
+        raise ReconcilerError(f"{run} cannot be reached: {with_advice(machine)}")
     instance, address = machine
     shell = adapters.shell(address)
     try:
@@ -73,7 +73,7 @@ def _editor(here: Deployed, job: Job, host: "ShellHost", address: SshAddress | N
         return None
     found = host.find_work(job.id)
     if isinstance(found, Unreadable):
-        raise ReconcilerError(f"{run.name} cannot be reached: {found.message}")
+        raise ReconcilerError(f"{run.name} cannot be reached: {with_advice(found)}")
     alias, key_file = f"reconciler-{run.name}", DeploymentKey(here.address.home, os.environ).file
     config = tuple(config_for(alias, find_route(address), str(key_file))) if address else ()
     return Editor(run.ide, alias, config, *found)

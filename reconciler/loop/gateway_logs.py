@@ -11,6 +11,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.hosts.protocol import GatewayHost
 from reconciler.loop.inspect import deployed
 from reconciler.loop.live_adapters import NO_KEY
+from reconciler.loop.log_streams import with_advice
 from reconciler.loop.observe import elsewhere
 from reconciler.loop.workspace import Workspace
 
@@ -30,5 +31,5 @@ def gateway_log(workspace: Workspace, target: str) -> bytes:
     finally:
         adapters.hang_up()
     if isinstance(log, Unreadable):
-        raise ReconcilerError(f"{instance.name}: {log.message}")
+        raise ReconcilerError(f"{instance.name}: {with_advice(log)}")
     return log

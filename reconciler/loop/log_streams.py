@@ -28,6 +28,10 @@ _FIRST_TAIL = 2**16
 _OVERLAP = 4096
 
 
+def with_advice(problem: Unreadable) -> str:
+    return problem.message if "; " in problem.message else f"{problem.message}; `reconciler status` shows its machine"
+
+
 class Logs:
     """Threads may share one."""
 
@@ -72,8 +76,9 @@ class Logs:
         elif offset == 0 and job.log_error and job.collected:
             raise ReconcilerError(f"the log of {job.label.run} was lost: {job.log_error}")
         elif isinstance(chunk, Unreadable) and not (offset and chunk.cause == "gone"):
-            no_copy = ", and no copy of it is kept here" if job.collected and not offset else ""
-            raise ReconcilerError(f"the log of {job.label.run} cannot be read: {chunk.message}{no_copy}")
+            is_lost = job.collected and not offset
+            why = f"{chunk.message}, and no copy of it is kept here" if is_lost else with_advice(chunk)
+            raise ReconcilerError(f"the log of {job.label.run} cannot be read: {why}")
 
     def follow_to_the_end(self, part: Part, latest: Callable[[], Job | None], say: Say) -> Iterator[bytes]:
         secrets = self._adapters.secrets_to_mask(part.job)

@@ -78,13 +78,17 @@ def sent_parts(here: Deployed, records: Records, run: str, started: list[Job], p
 def why_no_job(here: Deployed, records: Records, run: str, started: list[Job]) -> str:
     jobs = started or here.database.jobs_of(run)
     if run not in here.desired.runs and run not in records.runs and not jobs:
+        if run in here.desired.gateways:
+            return f"{run} is a gateway; `reconciler logs gateway/{run}` prints its log"
         names = {*here.desired.runs, *here.desired.sweeps, *records.runs}
         advice = suggestion(run.removeprefix("run/"), {f"run/{name}" for name in names - {run}})
         return f"there is no run named {run}; {advice}"
     if any(job.phase != "assigned" for job in jobs):
-        return f"{run} has no such rank or replica started"
+        return f"{run} has no such rank or replica started; `reconciler logs {run} --all-ranks` shows those that have"
     if any(one.label.run == run for one in records.standbys.values()):
         return f"{run} is lined up, and is not known to have started; `reconciler explain {run}` says where"
     if (record := records.runs.get(run)) and record.trial:
         return f"{run} has not started" if record.live else f"{run} never started: {record.reason}"
+    if record is None and here.database.applied_commit() is None:
+        return f"{run} has not started, as nothing has been applied yet; run `reconciler apply`"
     return f"{run} has not started; `reconciler explain {run}` says why"

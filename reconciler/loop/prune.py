@@ -82,11 +82,11 @@ class Pruner:
         if why := guards.other_name(deployment, here.address.name) or guards.other_repository(deployment, repository):
             raise _refusal(why.partition("; ")[0])
         if applied is None:
-            raise _refusal("the state does not hold the applied commit's documents")
+            raise _refusal("the state does not hold the applied commit's documents; run `reconciler apply` first")
         in_git = set(applied.runs)
         if not commits.is_ancestor(deployment, here.newest_commit):
             if here.newest.desired is None:
-                raise _refusal("the newest commit has errors, so what it refers to is not known")
+                raise _refusal("the newest commit has errors, so what it refers to is not known; mend it first")
             in_git.update(here.newest.desired.runs)
 
         adapters = here.workspace.connect(applied, here.address)

@@ -39,7 +39,7 @@ def _read_from(tree: Mapping[str, Blob], read: Reader, where: str, folder: str, 
     from reconciler.spec.secret_files import find_secret_file
 
     if (path := find_secret_file(written, folder, tree)) is None:
-        raise ReconcilerError(f"{written} is not in {where}")
+        raise ReconcilerError(f"{written} is not in {where}; add it, or correct `secrets` in the settings")
     blob = tree[link_target(tree, read, path)]
     return path, read([blob.id])[blob.id]
 
@@ -79,7 +79,7 @@ class Secrets:
             raise ReconcilerError(f"{place(fault.file, fault.line)}: {fault.message}")
         found = self._decrypted().get(name)
         if found is None or found == "":
-            raise ReconcilerError(f"{name} is empty in {path}")
+            raise ReconcilerError(f"{name} is empty in {path}; set it with `sops edit {path}`")
         if not isinstance(found, str):
             raise ReconcilerError(f"{name} is not text in {path}; write it in quotes")
         return found

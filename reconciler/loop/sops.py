@@ -25,7 +25,7 @@ def decrypt(path: str, data: bytes, input_type: str) -> dict[str, Any]:
             try:
                 return dict(json.loads(done.stdout))
             except (ValueError, TypeError):
-                raise ReconcilerError(f"sops gave an answer for {path} that is not JSON") from None
+                raise ReconcilerError(f"sops's answer for {path} is not JSON; see `sops --version`") from None
         if done.returncode == _NO_KEY:
             advice = "set SOPS_AGE_KEY or SOPS_AGE_KEY_FILE, or sign in to the key service that the file names"
             raise ReconcilerError(f"sops has no key here that can decrypt {path}; {advice}")
@@ -46,8 +46,10 @@ def _run(path: str, content: bytes, input_type: str) -> subprocess.CompletedProc
             [*command, "/dev/stdin"], input=content, capture_output=True, env=environment, timeout=timeout, check=False
         )
     except FileNotFoundError:
-        raise ReconcilerError(f"`sops` is not installed or not on the PATH, so {path} cannot be decrypted") from None
+        problem = f"`sops` is not installed or not on the PATH, so {path} cannot be decrypted"
+        raise ReconcilerError(f"{problem}; install it wherever passes run") from None
     except OSError as error:
         raise ReconcilerError(f"`sops` cannot be run to decrypt {path}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise ReconcilerError(f"sops did not decrypt {path} within {timeout:g}s") from None
+        advice = "see that its key service answers, or raise RECONCILER_SOPS_TIMEOUT"
+        raise ReconcilerError(f"sops did not decrypt {path} within {timeout:g}s; {advice}") from None

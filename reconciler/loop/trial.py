@@ -123,7 +123,7 @@ class TrialPasses:
         applied = self.writer.workspace.last_good(database) if database.applied_commit() else None
         is_known = name in database.load([name]).runs
         if self._record and not is_known:
-            raise ReconcilerError(f"the state no longer knows {name}, so it was lost or put back; `reconciler apply`")
+            raise ReconcilerError(f"the state has no {name}, so it was lost or put back; run `reconciler apply`")
         self._settled = [job for job in database.jobs_of(name) if job.settled]  # a pass loads none of these
         if not is_known and database.deployment().has_destroyed(f"run/{name}"):
             raise ReconcilerError("everything was destroyed; `reconciler apply` brings it back")
@@ -141,6 +141,6 @@ class TrialPasses:
     def _operation(self, desired: Desired, records: Records, now: float) -> Records:
         if records.deployment.applied_commit is None and records.deployment.origin == "recovered":
             # With no commit to go by, the pass would stop what it finds, and forget which tasks may have run.
-            raise GuardRefused("a state that was lost has left its marks on these hosts; `reconciler apply` first")
+            raise GuardRefused("a state that was lost has left its marks on these hosts; run `reconciler apply` first")
         is_live = self.name in records.runs and records.runs[self.name].live
         return operations.stop(desired, records, self.name, now) if self.is_called_off and is_live else records

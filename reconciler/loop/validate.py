@@ -98,7 +98,8 @@ def validate(paths: Sequence[Path], desired: Path, state: str | None = None) -> 
     """
     chosen = [Path(os.path.abspath(path)) for path in paths or [desired]]
     if missing := [_as_seen(path) for path in chosen if not path.exists()]:
-        raise ReconcilerError(f"there is no {', '.join(missing)}; name the files or folders to check")
+        advice = f"{'' if paths else 'run `reconciler init`, or '}name the files or folders to check"
+        raise ReconcilerError(f"there is no {', '.join(missing)}; {advice}")
     outside = [path for path in chosen if desired not in path.parents]
     is_part = not outside or (desired not in outside and _are_included(outside, desired))
     beside = [desired] if is_part else []

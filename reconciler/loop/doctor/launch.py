@@ -86,7 +86,7 @@ class Launch:
             except BlockingIOError:
                 raise StateLocked("another `doctor --launch` of this deployment is under way; wait for it") from None
             if any(self.folder.glob("*")) and not self._repository.exists():
-                raise ReconcilerError(f"{self.folder} belongs to another deployment, so nothing was done")
+                raise ReconcilerError(f"{self.folder} belongs to another deployment; set another RECONCILER_HOME")
             try:
                 yield
             finally:
