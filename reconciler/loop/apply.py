@@ -19,6 +19,7 @@ from reconciler.core.views.progress import Progress, endings_left
 from reconciler.errors import GuardRefused, ReconcilerError, RunFailed, StateLocked
 from reconciler.loop.admission import BrokenCommit, Proposal
 from reconciler.loop.inspect import status_of
+from reconciler.loop.no_state import why_no_state
 from reconciler.loop.one_pass import PassRequest, PassResult, run_pass
 from reconciler.loop.sender import Sender
 from reconciler.loop.series import Series
@@ -58,11 +59,7 @@ class Writer:
     def _once(self, request_for: Callable[[Session], PassRequest]) -> PassResult:
         workspace, address = self.workspace, self.address
         is_absent = not address.shared and not address.file.exists()
-        if (
-            is_absent
-            and not self.create_state
-            and (why := guards.missing_state(address, workspace.last_state_address()))
-        ):
+        if is_absent and not self.create_state and (why := why_no_state(workspace, address)):
             raise GuardRefused(why)
         lock_timeout = self.lock_timeout or 0
         try:
@@ -84,7 +81,7 @@ class Writer:
                     )
                 return result
         except StateMissing as error:
-            raise GuardRefused(str(error)) from None
+            raise GuardRefused(why_no_state(workspace, address) or str(error)) from None
 
     def apply(self, proposal: Proposal, review: Review | None = None) -> PassResult:
         self.refuse_throwaway_state(proposal.desired)

@@ -15,6 +15,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.loop.admission import BrokenCommit, describe_errors
 from reconciler.loop.edits import since_applied
 from reconciler.loop.live_adapters import LiveAdapters
+from reconciler.loop.no_state import why_no_state
 from reconciler.loop.one_pass import Operation
 from reconciler.loop.owners import with_authors
 from reconciler.loop.planning import plan_with_stock
@@ -150,5 +151,5 @@ def deployed(workspace: Workspace) -> Iterator[Deployed]:
         return
     found = read_state(address)
     with found or Database() as database:
-        missing = None if found else guards.missing_state(address, workspace.last_state_address())
+        missing = None if found else why_no_state(workspace, address)
         yield Deployed(workspace, address, database, commit, workspace.read(commit), missing)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from reconciler.core.admission import commits, guards
+from reconciler.core.admission import commits
 from reconciler.core.admission.review import Review, review_of
 from reconciler.core.model.plans import Notice, Plan, World
 from reconciler.core.model.records import Records
@@ -12,6 +12,7 @@ from reconciler.core.plan.failures import with_last_failures
 from reconciler.loop.admission import Proposal
 from reconciler.loop.edits import since_applied
 from reconciler.loop.live_adapters import LiveAdapters
+from reconciler.loop.no_state import why_no_state
 from reconciler.loop.observe import observe, remembered
 from reconciler.loop.owners import with_authors
 from reconciler.loop.planning import plan_with_stock
@@ -63,7 +64,7 @@ def preview_on(
     desired, adapters = proposal.desired, workspace.connect(proposal.desired, address)
     stored = database.load(desired.runs) if database else Records()
     notices = proposal.objections(stored, lambda: workspace.last_good(database) if database else None)
-    if database is None and (why := guards.missing_state(address, workspace.last_state_address())):
+    if database is None and (why := why_no_state(workspace, address)):
         notices.append(Notice("state", "no-state", why))
     if (named := workspace.state_address(desired.settings)) != address:
         message = f"the commit names the state at {named}, where apply will look; this plan is made from {address}"

@@ -19,6 +19,7 @@ from reconciler.hosts.keys import VARIABLE, DeploymentKey
 from reconciler.loop.admission import Proposal
 from reconciler.loop.apply import is_ci
 from reconciler.loop.live_adapters import LiveAdapters
+from reconciler.loop.no_state import used_before
 from reconciler.loop.workspace import Workspace
 from reconciler.spec.desired import Desired
 from reconciler.state import StateAddress, read_state
@@ -51,7 +52,7 @@ def examine_state(
         records, objections = stored
         if why := guards.throwaway_state(desired, is_ci(), workspace.state):
             objections = [*objections, Notice("state", "throwaway-state", why, "error")]
-        yield from judge_state(address, workspace.last_state_address(), records, objections, time.time())
+        yield from judge_state(address, used_before(workspace, address), records, objections, time.time())
         yield from judge_writing(_try_writing(address))
     if clouds_of(desired):
         yield judge_key(_find_key(address), workspace.connect_apart(desired, address).cannot_launch, records)
