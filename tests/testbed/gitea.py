@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.programs import program
@@ -63,14 +65,36 @@ class Gitea(Daemon):
 
     def create(self, name):
         """The URL of a new, empty repository, with no credentials in it."""
-        body = json.dumps({"name": name, "private": True, "default_branch": "main"}).encode()
-        headers = {"Authorization": f"token {self.token}", "Content-Type": "application/json"}
-        build_opener(ProxyHandler({})).open(Request(f"{self.url}/api/v1/user/repos", body, headers)).close()
+        self._post("user/repos", name=name, private=True, default_branch="main")
         return f"{self.url}/ci/{name}.git"
+
+    def open_pull_request(self, name, branch):
+        """Its number."""
+        opened = partial(self._post_unless, 404, f"repos/ci/{name}/pulls", title=branch, head=branch, base="main")
+        return eventually(opened, "Gitea to take in the push")["number"]
+
+    def merge(self, name, number):
+        merged = partial(self._post_unless, 405, f"repos/ci/{name}/pulls/{number}/merge", Do="merge")
+        eventually(merged, "Gitea to find that it can be merged")
 
     def close(self):
         super().close()
         shutil.rmtree(self._folder)
+
+    def _post(self, path, **fields):
+        headers = {"Authorization": f"token {self.token}", "Content-Type": "application/json"}
+        request = Request(f"{self.url}/api/v1/{path}", json.dumps(fields).encode(), headers)
+        with build_opener(ProxyHandler({})).open(request) as reply:
+            return json.loads(body) if (body := reply.read()) else reply.status
+
+    def _post_unless(self, not_yet, path, **fields):
+        """None if the answer has that status."""
+        try:
+            return self._post(path, **fields)
+        except HTTPError as error:
+            if error.code != not_yet:
+                raise
+            return None
 
     def _admin(self, command, *options):
         return run(*self._gitea, "admin", "user", command, "--username=ci", *options, env=self._variables, cwd="/")

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback, which checks signatures and the conditions on a write."""
+"""A real S3 server, which checks signatures and the conditions on a write."""
 
 import os
 import uuid
@@ -14,8 +14,8 @@ class Minio(Daemon):
 
     secret = "s3cret-of-the-bucket"
 
-    def __init__(self, folder):
-        address = f"127.0.0.1:{free_port()}"
+    def __init__(self, folder, host="127.0.0.1"):
+        address = f"{host}:{free_port(host)}"
         self.url = f"http://{address}"
         self.env = {"AWS_ENDPOINT_URL_S3": self.url, "AWS_ACCESS_KEY_ID": "team", "AWS_SECRET_ACCESS_KEY": self.secret}
         variables = {

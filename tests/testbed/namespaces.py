@@ -36,9 +36,10 @@ class Network:
         with ExitStack() as self._stack:
             self._switch = self._add_namespace("switch")
             self._cable, self._stem = self._claim_subnet()
-            self.subnet = f"{self._stem}.0/24"
+            self.subnet, self.near_end = f"{self._stem}.0/24", f"{self._stem}.1"  # the latter is this machine's
             ip("link add br0 up type bridge", "link set uplink master br0 up", namespace=self._switch)
-            ip(f"addr add {self._stem}.1/24 dev {self._cable}", f"link set {self._cable} up")
+            ip(f"addr add {self.near_end}/24 dev {self._cable}", f"link set {self._cable} up")
+            self._allow(self.near_end)
             self._stack = self._stack.pop_all()
 
     def add_machine(self, hidden=False):
@@ -55,20 +56,19 @@ class Network:
             f"link set port{number} master br0 up",
             namespace=self._switch,
         )
-        deaf = [f"route add blackhole {self._stem}.1/32"] if hidden else []
+        deaf = [f"route add blackhole {self.near_end}/32"] if hidden else []
         ip(f"addr add {address}/24 dev eth0", "link set eth0 up", "link set lo up", *deaf, namespace=namespace)
         # With a fixed neighbour entry a host that is cut off hangs, as a distant one would, instead of failing fast.
         ip(f"neigh replace {address} lladdr {hardware} dev {self._cable} nud permanent")
-        network_guard.namespace_addresses.add(address)
-        self._stack.callback(network_guard.namespace_addresses.discard, address)
+        self._allow(address)
         return address, [self._ip, "netns", "exec", namespace]
 
-    def add_host(self, port=22, hidden=False, **options):
+    def add_host(self, port=22, hidden=False, prefix=(), **options):
         """An `SshHost` whose `hostname` is its address."""
-        address, prefix = self.add_machine(hidden)
+        address, inside = self.add_machine(hidden)
         if options.get("unprivileged") and port < 1024:
             port = 2222
-        return self._stack.enter_context(SshHost(address, port, prefix=prefix, **options))
+        return self._stack.enter_context(SshHost(address, port, prefix=[*inside, *prefix], **options))
 
     def keep(self, server):
         """Closes it with the network."""
@@ -88,6 +88,10 @@ class Network:
 
     def __exit__(self, *_):
         self.close()
+
+    def _allow(self, address):
+        network_guard.namespace_addresses.add(address)
+        self._stack.callback(network_guard.namespace_addresses.discard, address)
 
     def _port(self, host):
         return "port" + host.hostname.rpartition(".")[2]

@@ -139,6 +139,11 @@ class SshHost:
         """Ends sshd and its connections, and leaves jobs running."""
         eventually(lambda: kill(pids := self._servers()) or not pids, "sshd to end")
 
+    def crash(self):
+        """Ends sshd and the jobs at once, and leaves the files."""
+        for daemon in self._daemons:
+            daemon.close()
+
     def freeze(self):
         """The host hangs: connections open and get no answer."""
         kill(self._servers(), signal.SIGSTOP)
