@@ -76,6 +76,12 @@ def test_the_pass_that_gives_up_a_dead_host_does_not_try_to_join_it_again():
         records = made.records
 
 
+def test_the_beginning_of_a_long_name_is_taken_for_a_slip():
+    scene = converged(fleet(), task("finetune-with-a-long-context-on-eight"))
+    with pytest.raises(ReconcilerError, match=r"did you mean finetune-with-a-long-context-on-eight\?$"):
+        destroyed("finetune", scene)
+
+
 def test_a_name_must_mean_exactly_one_thing():
     scene = converged(fleet(nodes=1), task("pool-0"))
     with pytest.raises(ReconcilerError, match=r"^there is no nothing; `reconciler status` lists what there is$"):

@@ -40,7 +40,9 @@ def resolve_target(word: str, known: set[str]) -> str:
 def suggestion(word: str, known: set[str]) -> str:
     """Names are compared without their kinds, which would make any two look alike."""
     kind, _, name = word.rpartition("/")
-    meant = nearest(name, sorted({target.partition("/")[2] for target in known}))
+    names = sorted({target.partition("/")[2] for target in known})
+    begun = [one for one in names if one.startswith(name)]  # as people type a long one
+    meant = nearest(name, names) or (begun[0] if len(begun) == 1 else None)
     found = sorted(target for target in known if target.partition("/")[2] == meant)
     if not found:
         return "`reconciler status` lists what there is"
