@@ -9,7 +9,7 @@ from reconciler.spec.checks import gateways, links, rules
 from reconciler.spec.checks.alone import check_alone
 from reconciler.spec.checks.credentials import check_credentials, may_hold_credentials
 from reconciler.spec.checks.files import Tree, resolve_files
-from reconciler.spec.checks.hints import empty_cordons
+from reconciler.spec.checks.hints import empty_cordons, thousands_points
 from reconciler.spec.checks.named_files import check_named_files
 from reconciler.spec.checks.processes import check_process, image_for
 from reconciler.spec.checks.quotas import check_quota
@@ -323,6 +323,8 @@ class _Loader:
         if isinstance(model, Fleet):
             findings += [*rules.check_sole_backend(model), *check_setup(model, self.backends)]
             findings += empty_cordons(source.fields)
+        elif isinstance(model, Settings):
+            findings += thousands_points(source.fields)
         elif isinstance(model, Run):
             files, about_files = resolve_files(model, source.file, self.tree)
             findings += [*about_files, *links.check_references(model, self.names)]

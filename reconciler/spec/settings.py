@@ -15,7 +15,7 @@ from reconciler.spec.backend_settings import SlurmSettings as SlurmSettings
 from reconciler.spec.backend_settings import between
 from reconciler.spec.facts import BackendFacts, Facts
 from reconciler.spec.fields.base import Folded, Invalid, Many, Model, is_scalar, shown
-from reconciler.spec.fields.scalars import Count, Dollars, MonthlyDollars, count, is_switch, switch
+from reconciler.spec.fields.scalars import Count, Dollars, count, is_switch, switch
 from reconciler.spec.fields.texts import (
     BackendName,
     Image,
@@ -48,16 +48,14 @@ def _artifacts(text: str) -> str:
 
 class Budget(Model):
     hourly: Dollars | None = Field(None, description="The most that all machines may cost, in dollars an hour.")
-    monthly: MonthlyDollars | None = Field(
+    monthly: Dollars | None = Field(
         None, description="Work waits once this many dollars are spent in a calendar month."
     )
 
 
 class Quota(Model):
     gpus: Count | None = Field(None, description="The most GPUs that the owner's jobs may hold at once.")
-    monthly: MonthlyDollars | None = Field(
-        None, description="The owner's work waits once it has cost this much in a month."
-    )
+    monthly: Dollars | None = Field(None, description="The owner's work waits once it has cost this much in a month.")
 
 
 def _each_owner_once(quotas: object) -> object:

@@ -65,6 +65,13 @@ def _about_settings(settings: Settings, backends: Facts) -> Iterator[Finding]:
             yield warning(("backends", name), message)
 
 
+def thousands_points(settings: Mapping[str, Any]) -> Iterator[Finding]:
+    """Of valid ones as written. A month's limit with three decimals was probably meant in thousands."""
+    for where, text in texts_in({key: settings.get(key) for key in ("budget", "quotas")}):
+        if where[-1] == "monthly" and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text):
+            yield warning(where, f"this is read as ${float(text):.2f}; for thousands, write `{text.replace('.', '')}`")
+
+
 def _about_artifacts(place: str, state: str | None) -> str | None:
     if place.startswith(("s3://", "gs://")):
         return None

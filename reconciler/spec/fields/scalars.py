@@ -76,15 +76,6 @@ def dollars(value: object) -> float:
     return number(value, "dollars as a plain number, such as `5000` or `2.50`")
 
 
-def _monthly_dollars(value: object) -> float:
-    """An hour's price may well have three decimals, but a month's limit that has them was written in thousands."""
-    if isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", value):
-        raise ValueError(
-            f"{shown(value)} could be read in two ways; write `{value.replace('.', '')}` or `{value[:-1]}`"
-        )
-    return dollars(value)
-
-
 def count(value: object, expected: str = "a whole number, 0 or more") -> int:
     if isinstance(value, str) and len(value) < 10 and value.isascii() and value.isdigit():
         return int(value)
@@ -216,7 +207,6 @@ PortNumber = Annotated[int, Field(ge=1, le=65535), _whole("one port number, such
 Percentage = Annotated[int, Field(ge=0, le=100), _whole("a whole number from 0 to 100")]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(lambda value: number(value))]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(dollars)]
-MonthlyDollars = Annotated[float, Field(ge=0), BeforeValidator(_monthly_dollars)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(lambda value: number(value))]
 PositiveAmount = Annotated[float, Field(gt=0), BeforeValidator(lambda value: number(value))]
 Size = Annotated[float, BeforeValidator(size), WithJsonSchema(SIZE_SCHEMA)]
