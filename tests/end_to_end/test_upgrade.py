@@ -15,8 +15,8 @@ from tests.testbed.gcs import Gcs
 from tests.testbed.gpus import install, nvidia_smi
 from tests.testbed.processes import eventually, free_port
 from tests.testbed.project import LOCAL_FLEET, ROOT, SMALL
-from tests.testbed.rack import by_name, fetch, fleet, service, two_cpus, until_there_is
-from tests.testbed.release import PLUGINS, release
+from tests.testbed.rack import fetch, fleet, service, two_cpus, until_there_is
+from tests.testbed.release import PLUGINS, pass_until, release, stored_runs
 from tests.testbed.s3 import S3
 from tests.testbed.team import on_aws, pool, settings
 
@@ -58,17 +58,6 @@ def same_json(then, now, command, **options):
 
 def columns(rows, *keys):
     return sorted(tuple(row[key] for key in keys) for row in rows)
-
-
-def stored_runs(project):
-    return by_name(project.json("status", "--no-refresh")["runs"])
-
-
-def pass_until(project, **statuses):
-    def now():
-        return {name: run["status"] for name, run in stored_runs(project).items()}
-
-    eventually(lambda: project.apply() and statuses.items() <= now().items(), now, timeout=150)
 
 
 class Deployment:

@@ -17,6 +17,7 @@ import pytest
 
 from tests.programs import FIRST_RELEASE, require
 from tests.testbed import command
+from tests.testbed.processes import eventually
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = Path(__file__).with_name("first_plugins")
@@ -57,6 +58,17 @@ def release(tmp_path_factory):
     release = Release(tmp_path_factory.mktemp("release"))
     yield release
     release.close()
+
+
+def stored_runs(project):
+    return {run["name"]: run for run in project.json("status", "--no-refresh")["runs"]}
+
+
+def pass_until(project, **statuses):
+    def now():
+        return {name: run["status"] for name, run in stored_runs(project).items()}
+
+    eventually(lambda: project.apply() and statuses.items() <= now().items(), now, timeout=150)
 
 
 def serve(folder):
