@@ -93,14 +93,14 @@ class LargeFiles:
         git = source.reaching_origin()
         git = replace(git, config=(*git.config, *server, ("lfs.storage", str(self.downloads))))
         if git.attempt("lfs", "version").status:
-            return "git-lfs is not installed where the pass runs"
+            return "git-lfs is not installed where the pass runs; install it"
         for start in range(0, len(names), _NAMES_PER_FETCH):
             # git-lfs takes patterns with commas between them, so any odd character becomes one that matches it.
             patterns = ("/" + re.sub(r"[^\w./-]", "*", name) for name in names[start : start + _NAMES_PER_FETCH])
             result = git.attempt("lfs", "fetch", f"--include={','.join(patterns)}", "--exclude=", "origin", commit)
             if result.status:
-                return result.complaint
-        return "the server did not send it"
+                return f"{result.complaint}; check that `git lfs fetch` works in a new clone"
+        return "the server did not send it; upload it with `git lfs push --all origin`"
 
     def _keep(self, pointers: Sequence[Pointer]) -> None:
         self.cache.mkdir(mode=0o700, exist_ok=True)

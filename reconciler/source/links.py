@@ -53,4 +53,6 @@ def link_target(tree: Mapping[str, Blob], read: Reader, path: str) -> str:
         if blob.kind != "symlink":
             return target
         target = _points_to(target, read([blob.id])[blob.id])
-    raise ReconcilerError(f"{place(path, 1)}: error: it is a link that leads to no file of the repository")
+    raise ReconcilerError(
+        f"{place(path, 1)}: error: it is a link that leads to no file of the repository; commit that file, or remove it"
+    )

@@ -59,11 +59,15 @@ class Repository:
             return mirror
         folder = Path(os.path.expanduser(location)).absolute()
         if not os.path.isdir(folder):
-            raise GitError(f"cannot open the repository {location}: there is no such folder")
+            raise GitError(f"cannot open the repository {location}: there is no such folder; check --repo")
         git = Git(folder)
-        git_dir = git.run(f"open the repository at {folder}", "rev-parse", "--absolute-git-dir").text
+        found = git.attempt("rev-parse", "--absolute-git-dir")
+        if "not a git repository (or any" in found.errors:
+            raise GitError(f"{folder} is not in a git repository; run `reconciler init` there, or pass --repo")
+        if found.status:
+            raise GitError(f"cannot open the repository at {folder}: {found.complaint}")
         worktree = git.ask("rev-parse", "--show-toplevel")
-        return cls(Path(git_dir), Path(worktree) if worktree else None)
+        return cls(Path(found.text), Path(worktree) if worktree else None)
 
     @classmethod
     def fetched(cls, url: str, commit: str, folder: Path, access: Git = PLAIN_GIT) -> "Repository":

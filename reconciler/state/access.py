@@ -58,10 +58,10 @@ def unlock(address: StateAddress) -> str:
 def move_state(source: StateAddress, destination: StateAddress, *, lock_timeout: float = 0) -> None:
     """The source is closed before the copy is made, so at no moment can both be used. Repeat it if it is cut short."""
     if str(source) == str(destination):
-        raise ReconcilerError(f"the state is already at {destination}")
+        raise ReconcilerError(f"the state is already at {destination}; name another place")
     with _keep(source, "move-state", True, lock_timeout) as keeper:
         if keeper.read() is None:
-            raise StateMissing(f"there is no state at {source} to move")
+            raise StateMissing(f"there is no state at {source} to move; before the first `apply`, set `state` instead")
         session = Session(keeper)
         resuming = session.database.note(_MOVING) == destination.location
         if not resuming:
@@ -71,7 +71,7 @@ def move_state(source: StateAddress, destination: StateAddress, *, lock_timeout:
             if occupant is None:
                 _copy(session, target, destination)
             elif not resuming or occupant.load().deployment.epoch != session.database.load().deployment.epoch:
-                raise ReconcilerError(f"{destination} already holds a state, so nothing was moved")
+                raise ReconcilerError(f"{destination} already holds a state, so nothing was moved; name another place")
         session.database.set_note(_MOVING, None)
         session.save_note(_MOVED, destination.location)
 

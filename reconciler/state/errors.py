@@ -1,5 +1,7 @@
 """How using a state can fail."""
 
+from pathlib import Path
+
 from reconciler.errors import ReconcilerError, StateLocked
 from reconciler.redaction import redact_urls
 
@@ -19,8 +21,13 @@ class StateUnusable(ReconcilerError):
 class StoreError(ReconcilerError):
     """A read or a write did not succeed. A write may have landed all the same."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(redact_urls(" ".join(message.split())))
+    def __init__(self, problem: str, advice: str = "") -> None:
+        problem = redact_urls(" ".join(problem.split()))
+        super().__init__(f"{problem.rstrip('.')}; {advice}" if advice else problem)
+
+
+def file_error(verb: str, path: Path, error: OSError) -> StoreError:
+    return StoreError(f"cannot {verb} {path}: {error.strerror}", "check the disk and the rights of RECONCILER_HOME")
 
 
 def damaged(where: str, cause: object) -> StateUnusable:

@@ -10,7 +10,7 @@ from pathlib import Path
 from reconciler.errors import LeaseLost
 from reconciler.files import replace_file
 from reconciler.state.codec import decode, encode
-from reconciler.state.errors import StoreError
+from reconciler.state.errors import StoreError, file_error
 from reconciler.state.holder import Holder, locked, this_process
 
 
@@ -19,10 +19,13 @@ def read_file(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         if dangling := next((link for link in (path, *path.parents) if link.is_symlink() and not link.exists()), None):
-            raise StoreError(f"cannot read {path}: {dangling} is a link to something that is not there") from None
+            raise StoreError(
+                f"cannot read {path}: {dangling} is a link to something that is not there",
+                "mount the disk that it leads to, or mend the link",
+            ) from None
         return None
     except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from None
+        raise file_error("read", path, error) from None
 
 
 class LockedFile:
@@ -85,7 +88,7 @@ def _acquire(descriptor: int, path: Path, timeout: float) -> None:
             if time.monotonic() >= deadline:
                 raise locked(str(path), _holder(descriptor), time.time()) from None
         except OSError as error:
-            raise StoreError(f"cannot lock {path}: {error.strerror}; put RECONCILER_HOME on a local disk") from None
+            raise StoreError(f"cannot lock {path}: {error.strerror}", "put RECONCILER_HOME on a local disk") from None
         time.sleep(0.05)
 
 
@@ -97,4 +100,4 @@ def _holder(descriptor: int) -> Holder | None:
 
 
 def _unwritable(path: Path, error: OSError) -> StoreError:
-    return StoreError(f"cannot write {path}: {error.strerror}; what was saved before is intact")
+    return StoreError(f"{file_error('write', path, error)}. What was saved before is intact")

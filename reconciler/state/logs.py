@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from reconciler.files import replace_file, trim_folder
 from reconciler.state.address import StateAddress
-from reconciler.state.errors import StoreError
+from reconciler.state.errors import file_error
 from reconciler.state.local import read_file
 from reconciler.state.stores import open_bucket
 from reconciler.state.stores.protocol import Bucket
@@ -33,7 +33,7 @@ class LogArchive:
             if self._puts % TRIM_EVERY == 0:
                 trim_folder(path.parent, max_files=KEPT_FILES, max_bytes=KEPT_BYTES)
         except OSError as error:
-            raise StoreError(f"cannot write {path}: {error.strerror}") from None
+            raise file_error("write", path, error) from None
         self._puts += 1
 
     def get(self, job_id: str) -> bytes | None:

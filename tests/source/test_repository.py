@@ -226,7 +226,7 @@ def test_what_is_not_a_commit_is_named(ref, work, opened, tmp_path):
 def test_other_mistakes_get_one_clear_line(work, opened, tmp_path):
     for mistake, message in [
         (lambda: opened(tmp_path / "missing"), "no such folder"),
-        (lambda: opened(tmp_path), "not a git repository"),
+        (lambda: opened(tmp_path), "not in a git repository; run `reconciler init`"),
         (lambda: opened(init(tmp_path / "new")).resolve("HEAD"), "commit your files first"),
         (lambda: opened(work).read(["f" * 40]), "no file with the id"),
         (lambda: opened(work).tree("f" * 40), "cannot list commit"),

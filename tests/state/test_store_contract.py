@@ -7,6 +7,7 @@ from threading import Barrier
 
 import pytest
 
+from reconciler.state import StateAddress
 from reconciler.state.errors import StoreError
 from reconciler.state.stores import open_store
 from reconciler.state.stores.protocol import Conflict, swap
@@ -106,8 +107,18 @@ def test_a_missing_bucket_or_repository_does_not_mean_empty(kind, new_place):
         wrong = replace(place, origin_url=place.origin_url + "-typo")
     else:
         wrong = replace(place, location=place.location.replace("state-", "typo-"))
-    with pytest.raises(StoreError, match=r"^cannot read .*typo.*$"):
+    with pytest.raises(StoreError, match=r"^cannot read .*typo.*; check .*$"):
         open_store(wrong).read()
+
+
+@pytest.mark.parametrize(("scheme", "advice"), [("s3", "set AWS_PROFILE"), ("gs", "run `gcloud auth")])
+def test_with_no_credentials_it_says_how_to_get_them(scheme, advice, tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    with pytest.raises(StoreError, match=f"^cannot read {scheme}://team/state: .*; {advice}"):
+        open_store(StateAddress(f"{scheme}://team/state", "acme", tmp_path)).read()
 
 
 @pytest.mark.parametrize(("kind", "megabytes"), [("git-http", 2), ("gcs", 9)])

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from reconciler.state.errors import StoreError
-from reconciler.state.stores.protocol import Stored
+from reconciler.state.stores.protocol import BUCKET_ADVICE, Stored
 
 _TIMEOUT = (10, 20)  # to connect, and to hear back
 _RETRY_SECONDS = 5
+_LOG_IN = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
 
 
 class GcsStore:
@@ -41,11 +42,14 @@ class GcsStore:
 
     @contextmanager
     def _calling(self, verb: str, suffix: str) -> Iterator[Any]:
+        from google.auth.exceptions import DefaultCredentialsError
+
         try:
             yield self._bucket.blob(self._key + suffix)
         except Exception as error:  # the client, its auth library and requests have families of their own
             cause = str(error).partition(": ('Request failed")[0]
-            raise StoreError(f"cannot {verb} {self.where}{suffix}: {cause}") from None
+            advice = _LOG_IN if isinstance(error, DefaultCredentialsError) else BUCKET_ADVICE
+            raise StoreError(f"cannot {verb} {self.where}{suffix}: {cause}", advice) from None
 
     @cached_property
     def _bucket(self) -> Any:

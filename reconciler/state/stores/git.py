@@ -18,6 +18,8 @@ from reconciler.state.stores.git_files import read_commit, write_commit
 from reconciler.state.stores.protocol import Stored
 
 _TIMEOUT = 60
+_TO_READ = "check that `git fetch origin` works here without a prompt"
+_TO_WRITE = "check the network, and use credentials that may push to that ref"
 # The settings that say how to reach a remote and log in to it.
 _TRANSPORT = re.compile(r"(http|credential|url|ssh|protocol)\.|core\.(sshcommand|askpass|gitproxy)$")
 _SCRATCH: Config = (
@@ -44,7 +46,7 @@ class GitStore:
 
     def read(self) -> Stored | None:
         doing = f"read the state at {self.where}"
-        with self._scratch(doing) as (git, address):
+        with self._scratch(doing, _TO_READ) as (git, address):
             fetch = (*FETCH, "--", address, f"+{self._ref}:refs/found")
             fetched = git.attempt(*fetch)
             if "not our ref" in fetched.errors:  # replaced between the server's listing and its sending
@@ -52,14 +54,14 @@ class GitStore:
             if f"couldn't find remote ref {self._ref}" in fetched.errors:
                 return None
             if fetched.status:
-                raise StoreError(f"cannot {doing}: {fetched.complaint}")
+                raise StoreError(f"cannot {doing}: {fetched.complaint}", _TO_READ)
             commit = git.run(doing, "rev-parse", "refs/found").text
             _note_shared(git, commit)
             return Stored(read_commit(git, doing, commit), commit)
 
     def write(self, data: bytes, expected: str | None) -> str:
         doing = f"write the state at {self.where}"
-        with self._scratch(doing) as (git, address):
+        with self._scratch(doing, _TO_WRITE) as (git, address):
             commit = write_commit(git, doing, data)
             condition = f"--force-with-lease={self._ref}:{expected or ''}"
             push = ("push", "--quiet", "--no-signed", "--no-follow-tags", "--recurse-submodules=no", condition)
@@ -70,7 +72,7 @@ class GitStore:
     def try_writing(self) -> None:
         """Raises StoreError if the remote does not let us push. Nothing is sent, so its hooks have no say."""
         doing = f"write the state at {self.where}"
-        with self._scratch(doing) as (git, address):
+        with self._scratch(doing, _TO_WRITE) as (git, address):
             update = f"+{write_commit(git, doing, b'')}:{self._ref}"
             git.run(doing, "push", "--dry-run", "--quiet", "--no-signed", "--no-follow-tags", "--", address, update)
 
@@ -82,7 +84,7 @@ class GitStore:
             self._scratch_folder = None
 
     @contextmanager
-    def _scratch(self, doing: str) -> Iterator[tuple[Git, str]]:
+    def _scratch(self, doing: str, advice: str) -> Iterator[tuple[Git, str]]:
         try:
             with self._lock:
                 folder = self._repository(doing)
@@ -92,10 +94,12 @@ class GitStore:
                 yield Git(cwd, folder, transport + _SCRATCH, timeout=_TIMEOUT).reaching(self._url)
         except GitError as error:
             self.close()  # the repository may be what is wrong
-            raise StoreError(str(error)) from None
+            raise StoreError(str(error), advice) from None
         except OSError as error:
             self.close()
-            raise StoreError(f"cannot {doing}: no temporary folder to work in ({error.strerror})") from None
+            raise StoreError(
+                f"cannot {doing}: no temporary folder to work in ({error.strerror})", "make room there, or set TMPDIR"
+            ) from None
 
     def _repository(self, doing: str) -> Path:
         if self._scratch_folder is None:

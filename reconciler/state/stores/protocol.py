@@ -8,6 +8,7 @@ from reconciler.state.errors import StoreError
 
 # Long enough to outlast Google's limit of one write a second to an object.
 _PAUSES = (0.2, 1.0, 2.0)
+BUCKET_ADVICE = "check `state` in the settings, the credentials' rights and the network"
 
 
 class Stored(NamedTuple):

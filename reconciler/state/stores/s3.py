@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from reconciler.state.errors import StoreError
-from reconciler.state.stores.protocol import Stored
+from reconciler.state.stores.protocol import BUCKET_ADVICE, Stored
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+_LOG_IN = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
 class S3Store:
@@ -38,10 +40,13 @@ class S3Store:
 
     @contextmanager
     def _calling(self, verb: str, suffix: str) -> Iterator["S3Client"]:
+        from botocore.exceptions import NoCredentialsError
+
         try:
             yield self._client
         except Exception as error:  # botocore, urllib3 and each credential provider have families of their own
-            raise StoreError(f"cannot {verb} {self.where}{suffix}: {error}") from None
+            advice = _LOG_IN if isinstance(error, NoCredentialsError) else BUCKET_ADVICE
+            raise StoreError(f"cannot {verb} {self.where}{suffix}: {error}", advice) from None
 
     @cached_property
     def _client(self) -> "S3Client":
