@@ -25,6 +25,7 @@ Write = Callable[[bytes], None]
 
 # Not `Remote.fetch`: it needs a remote in the configuration, and it reads FETCH_HEAD, which is the user's.
 FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
 # A hook inherits these, and they would point every command at the hook's own repository.
 _INHERITED = (
@@ -66,6 +67,12 @@ class Result(NamedTuple):
         causes = [line.removeprefix("fatal: ").removeprefix("error: ") for line in lines if line]
         # A server's banner, or ssh's warning, can come before the cause.
         return "; ".join((*causes[:2], *causes[2:][-3:])) or f"git exited with status {self.status}"
+
+
+def parse_config(listing: str) -> Config:
+    """What `git config -z` prints. A key with no value is true."""
+    entries = (entry.partition("\n") for entry in listing.split("\0")[:-1])
+    return tuple((key, value if has_value else "true") for key, has_value, value in entries)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -16,8 +16,12 @@ class Login(NamedTuple):
     password: str | None
 
 
+def _parts(location: str) -> re.Match[str] | None:
+    return _URL.fullmatch(location) or _SCP.fullmatch(location)
+
+
 def is_url(location: str) -> bool:
-    return bool(_URL.fullmatch(location) or _SCP.fullmatch(location))
+    return bool(_parts(location))
 
 
 def is_local(location: str) -> bool:
@@ -41,7 +45,7 @@ def joined(base: str, url: str) -> str:
     """A submodule's URL, which may be relative to that of the repository that holds it."""
     if not url.startswith(("./", "../")):
         return url
-    match = _URL.fullmatch(base) or _SCP.fullmatch(base)
+    match = _parts(base)
     start = match.start("path") if match else 0
     path = posixpath.normpath(posixpath.join(base[start:] or "/", url))
     return base[:start] + path
@@ -49,7 +53,7 @@ def joined(base: str, url: str) -> str:
 
 def by_way_of(base: str, url: str) -> str | None:
     """`url` with the scheme and login of `base`, if the two are on one host. A runner may have only one way in."""
-    ours, theirs = (None if is_local(one) else _URL.fullmatch(one) or _SCP.fullmatch(one) for one in (base, url))
+    ours, theirs = (None if is_local(one) else _parts(one) for one in (base, url))
     if not ours or not theirs or _host_of(ours) != _host_of(theirs):
         return None
     return base[: ours.start("path")] + "/" * ours["path"].startswith("/") + theirs["path"].lstrip("/")
@@ -62,7 +66,7 @@ def _host_of(url: re.Match[str]) -> str:
 
 def identity_of(url: str) -> str:
     """The same text for every way of reaching one repository."""
-    match = None if is_local(url) else _URL.fullmatch(url) or _SCP.fullmatch(url)
+    match = None if is_local(url) else _parts(url)
     if not match:
         return _without_suffix(os.path.realpath(url.removeprefix("file://")))
     # Forges ignore letter case.

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from reconciler.git.command import FETCH, Git, GitError
+from reconciler.git.command import BRANCHES_AND_TAGS, FETCH, Git, GitError
 from reconciler.git.ids import object_format_of
 
 
@@ -32,7 +32,7 @@ def _fetch(url: str, head: str, folder: Path) -> None:
         tip = re.search(r"^\w+(?=\t)", head, re.MULTILINE)
         Git().init(doing, object_format_of(tip[0]) if tip else "sha1", "--bare", str(folder))
     git, address = Git(folder, folder).reaching(url)
-    git.run(doing, *FETCH, "--prune", "--", address, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+    git.run(doing, *FETCH, "--prune", "--", address, *BRANCHES_AND_TAGS)
     default = re.match(r"ref: (\S+)\tHEAD", head)
     # With no default branch upstream, HEAD must not fall back on whichever branch `init` named.
     git.run(doing, "symbolic-ref", "HEAD", default[1] if default else "refs/reconciler/no-default-branch")

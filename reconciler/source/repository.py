@@ -17,7 +17,7 @@ from reconciler.core.model.branches import Branches
 from reconciler.core.model.records import CommitInfo
 from reconciler.environment import remote_timeout
 from reconciler.files import exclusively, replace_file
-from reconciler.git.command import FETCH, PLAIN_GIT, Config, Git, GitError, Result
+from reconciler.git.command import BRANCHES_AND_TAGS, FETCH, PLAIN_GIT, Config, Git, GitError, Result, parse_config
 from reconciler.git.ids import is_whole_id, object_format_of
 from reconciler.git.urls import identity_of, is_url, split_login
 from reconciler.redaction import redact_urls
@@ -83,7 +83,7 @@ class Repository:
         Git().init(doing, object_format_of(tip or commit), "--bare", str(folder))
         git = replace(git, cwd=folder, git_dir=folder)
         if not is_whole_id(commit) or git.attempt(*FETCH, "--depth=1", "--", address, commit).status:
-            git.run(doing, *FETCH, "--", address, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            git.run(doing, *FETCH, "--", address, *BRANCHES_AND_TAGS)
         return cls(folder, None, url, access)
 
     @cached_property
@@ -124,7 +124,7 @@ class Repository:
         if not ref.startswith("refs/") and not name.startswith("refs/heads/"):
             name = self._branch_at(remote, ref.removeprefix("origin/")) or name
         landing = f"refs/reconciler/fetched/{_digest(f'{remote} {name}')}"
-        with self._fetching(self.git_dir / "reconciler" / "fetch.lock"):
+        with self._fetching():
             with suppress(FileNotFoundError, NotADirectoryError):
                 (self.common_dir / f"{landing}.lock").unlink()  # left by a git that was killed
             self._git.run(f"fetch {name} from {remote}", *FETCH, "--", remote, f"+{name}:{landing}")
@@ -160,7 +160,7 @@ class Repository:
         if not self._promisors:
             return
         doing = f"fetch the files of commit {commit[:8]}, which this partial clone lacks"
-        with self._fetching(self.git_dir / "reconciler" / "fetch.lock"):
+        with self._fetching():
             listed = self._git.run(doing, "rev-list", "--objects", "--no-object-names", "--missing=print", f"{commit}:")
             if missing := set(re.findall(r"^\?(\w+)$", listed.text, re.MULTILINE)).intersection(blob_ids):
                 fetch = ("-c", "fetch.negotiationAlgorithm=noop", *FETCH, "--filter=blob:none", "--stdin")
@@ -181,8 +181,7 @@ class Repository:
         listing = self._git.ask(
             "config", source, "--no-includes" if blob else "--includes", "-z", "--get-regexp", pattern
         )
-        entries = (entry.partition("\n") for entry in (listing or "").split("\0")[:-1])
-        return tuple((key, value if has_value else "true") for key, has_value, value in entries)
+        return parse_config(listing or "")
 
     @cached_property
     def common_dir(self) -> Path:
@@ -325,7 +324,7 @@ class Repository:
         if not (self.origin_url and is_whole_id(commit)):
             return None
         git, origin = self._git.reaching(self._mirror_of) if self._mirror_of else (self._git, "origin")
-        with self._fetching(self.git_dir / "reconciler" / "fetch.lock"):
+        with self._fetching():
             return git.attempt(*FETCH, *(["--depth=1"] if self._is_shallow() else []), "--", origin, commit)
 
     def _ancestry(self, older: str, newer: str) -> int:
@@ -360,10 +359,10 @@ class Repository:
             update_mirror(url, self.git_dir)
 
     @contextmanager
-    def _fetching(self, lock: Path) -> Iterator[None]:
+    def _fetching(self, lock: Path | None = None) -> Iterator[None]:
         """Fetches that overlap would fail on each other's ref locks."""
         try:
-            with exclusively(lock):
+            with exclusively(lock or self.git_dir / "reconciler" / "fetch.lock"):
                 yield
         except OSError as error:
             raise GitError(f"cannot fetch into {self.git_dir}: {error.strerror}") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reconciler.environment import seconds_from
-from reconciler.errors import ReconcilerError, StateLocked
+from reconciler.errors import ReconcilerError
 from reconciler.state.address import StateAddress
 from reconciler.state.database import Database
 from reconciler.state.envelope import Envelope
@@ -46,12 +46,8 @@ def unlock(address: StateAddress) -> str:
         if holder:
             return f"Released the lease on {address} of {holder.describe(time.time())}."
     elif address.home.exists():
-        try:
-            with lock_file(address.file, "unlock", 0):
-                pass
-        except StateLocked as error:
-            held = str(error).rpartition("; ")[0]
-            raise StateLocked(f"{held}; that process is alive, and the lock goes when it ends") from None
+        with lock_file(address.file, "unlock", 0, advice="that process is alive, and the lock goes when it ends"):
+            pass
     return f"The state at {address} is not locked."
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from reconciler.errors import StateLocked
 
+WAIT = "try again, or wait for it with --lock-timeout"
+
 
 @dataclass(frozen=True, slots=True)
 class Holder:
@@ -28,6 +30,6 @@ def this_process() -> str:
     return f"{user}@{socket.gethostname()} (pid {os.getpid()}{f', CI run {run}' if run else ''})"
 
 
-def locked(where: str, holder: Holder | None, now: float) -> StateLocked:
+def locked(where: str, holder: Holder | None, now: float, advice: str = WAIT) -> StateLocked:
     by = holder.describe(now) if holder else "another pass"
-    return StateLocked(f"the state at {where} is locked by {by}; try again, or wait for it with --lock-timeout")
+    return StateLocked(f"the state at {where} is locked by {by}; {advice}")

@@ -11,7 +11,7 @@ from reconciler.errors import LeaseLost
 from reconciler.files import replace_file
 from reconciler.state.codec import decode, encode
 from reconciler.state.errors import StoreError, file_error
-from reconciler.state.holder import Holder, locked, this_process
+from reconciler.state.holder import WAIT, Holder, locked, this_process
 
 
 def read_file(path: Path) -> bytes | None:
@@ -58,7 +58,8 @@ class LockedFile:
 
 
 @contextmanager
-def lock_file(path: Path, operation: str, timeout: float) -> Iterator[LockedFile]:
+def lock_file(path: Path, operation: str, timeout: float, advice: str = WAIT) -> Iterator[LockedFile]:
+    """`advice` is for when another process has it."""
     lock = path.with_suffix(".lock")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -67,7 +68,7 @@ def lock_file(path: Path, operation: str, timeout: float) -> Iterator[LockedFile
         raise _unwritable(path, error) from None
     keeper = LockedFile(path, lock, descriptor)
     try:
-        _acquire(descriptor, path, timeout)
+        _acquire(descriptor, path, timeout, advice)
         with suppress(OSError):  # neither is worth failing for
             os.ftruncate(descriptor, 0)
             os.pwrite(descriptor, encode(Holder(this_process(), operation, time.time())).encode(), 0)
@@ -79,14 +80,14 @@ def lock_file(path: Path, operation: str, timeout: float) -> Iterator[LockedFile
         os.close(descriptor)
 
 
-def _acquire(descriptor: int, path: Path, timeout: float) -> None:
+def _acquire(descriptor: int, path: Path, timeout: float, advice: str) -> None:
     deadline = time.monotonic() + timeout
     while True:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if time.monotonic() >= deadline:
-                raise locked(str(path), _holder(descriptor), time.time()) from None
+                raise locked(str(path), _holder(descriptor), time.time(), advice) from None
         except OSError as error:
             raise StoreError(f"cannot lock {path}: {error.strerror}", "put RECONCILER_HOME on a local disk") from None
         time.sleep(0.05)

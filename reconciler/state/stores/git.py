@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from reconciler.git.command import FETCH, Config, Git, GitError
+from reconciler.git.command import FETCH, Config, Git, GitError, parse_config
 from reconciler.git.urls import is_url
 from reconciler.redaction import redact_urls
 from reconciler.state.errors import StoreError
@@ -127,8 +127,6 @@ def _note_shared(git: Git, commit: str) -> None:
     (git.git_dir / "shallow").write_text(f"{commit}\n")
 
 
-def _settings(git: Git) -> Iterator[tuple[str, str]]:
+def _settings(git: Git) -> Config:
     # GitPython's parser misses a worktree's settings, and fails on bytes that are not UTF-8.
-    for entry in git.run("read git's configuration", "config", "--list", "-z").text.split("\0")[:-1]:
-        key, has_value, value = entry.partition("\n")
-        yield key, value if has_value else "true"
+    return parse_config(git.run("read git's configuration", "config", "--list", "-z").text)
