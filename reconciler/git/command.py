@@ -27,11 +27,12 @@ Write = Callable[[bytes], None]
 FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
 BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
-# A hook inherits these, and they would point every command at the hook's own repository.
+# A hook inherits these, and they would point every command at the hook's own repository, or change what a path means.
 _INHERITED = (
     "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX", "GIT_CONFIG",
     "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_NAMESPACE", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
-    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_IMPLICIT_WORK_TREE", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
 )  # fmt: skip
 _ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -100,8 +101,10 @@ class Git:
         return replace(self, config=self.config + helpers, environment=self.environment + secrets), address
 
     def init(self, doing: str, object_format: str, *arguments: str) -> None:
-        """Makes a repository with none of the user's templates."""
-        self.run(doing, "init", "--template=", f"--object-format={object_format}", *arguments)
+        """Makes a repository with none of the user's templates, whose references a job's older git can read."""
+        # A git before 2.45 ignores the variable, and would refuse `--ref-format`.
+        git = replace(self, environment=(*self.environment, ("GIT_DEFAULT_REF_FORMAT", "files")))
+        git.run(doing, "init", "--template=", f"--object-format={object_format}", *arguments)
 
     def run(self, doing: str, *arguments: str, stdin: bytes = b"", write: Write | None = None) -> Result:
         """`doing` completes "cannot ..." in the error."""

@@ -62,11 +62,13 @@ def test_the_origin_is_the_first_url_as_it_was_written(work, cache):
 
 
 @pytest.mark.parametrize("source", ["applied", "URL", "URL and short id"])
-def test_a_job_gets_a_clone_of_the_commit(source, work, cache, tmp_path):
+def test_a_job_gets_a_clone_of_the_commit_that_an_older_git_can_read(source, work, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
     wanted = resolve_remote(work.as_uri(), "main")
     checkout = Checkout(None if source == "applied" else work.as_uri(), wanted[:10] if "short" in source else wanted)
     data = pack_checkout(Repository.open(str(work), cache), checkout, cache)
     assert git(unpack(data, tmp_path / "job"), "log", "--format=%H") == git(work, "rev-parse", "HEAD")
+    assert not (tmp_path / "job/.git/reftable").exists()
 
 
 def test_a_state_is_kept_on_the_origin(work):
@@ -86,3 +88,13 @@ def test_a_hook_s_variables_do_not_lead_to_the_hook_s_repository(work, cache, tm
         assert repository.is_ancestor(first, tip)
         assert pack_checkout(repository, Checkout(None, tip), cache)
     assert files(hooked) == before
+
+
+@pytest.mark.parametrize("kind", ["LITERAL", "GLOB", "NOGLOB", "ICASE"])
+def test_how_a_hook_s_git_reads_paths_is_not_how_ours_does(kind, work, cache, monkeypatch):
+    (work / "desired/a.yml").write_text("edited")
+    monkeypatch.setenv(f"GIT_{kind}_PATHSPECS", "1")
+    repository = Repository.open(str(work), cache)
+    assert (repository.has_uncommitted("desired"), repository.has_uncommitted("DESIRED")) == (True, False)
+    assert repository.yaml_on_disk() == ["desired/a.yml"]
+    assert list(repository.authors(repository.resolve("HEAD"), ["desired/a.yml"], cache)) == ["desired/a.yml"]
