@@ -225,6 +225,7 @@ def test_jobs_that_the_release_started_take_part_in_all_that_is_new(release, tea
     assert (runs["behind"]["standby"]["follows"], runs["yielding"]["attempts"]) == (["ahead"], 2)
     assert "max_duration" in runs["limited"]["reason"]
     assert now.run("logs", "yielding", "--attempt", "1").stdout.startswith("begun\n")
+    assert "/jobs/ahead-" in now.run("attach", "ahead", stdin="pwd\n").stdout
     [unsampled] = now.json("metrics", "ahead")["jobs"]
     assert unsampled["samples"] == [] and "earlier release" in unsampled["note"]
 
@@ -257,6 +258,17 @@ def test_the_timer_that_the_release_set_waits_for_a_new_job_and_then_ends_the_ma
     assert aws.machines[0].alive
     team.gate.touch()
     eventually(lambda: not aws.machines[0].alive, "the machine to shut itself down")
+
+
+def test_a_launch_that_got_no_answer_is_sent_again_as_the_release_sent_it(release, team, aws):
+    now = team.dev
+    now.push(on_aws(), pool())
+    aws.faults.lost_replies["launch"] = aws.faults.listing_lag = 99
+    release.on(now).apply(code=1)
+    sent = aws.calls("RunInstances")
+    aws.faults.lost_replies.clear()
+    now.apply()
+    assert (aws.calls("RunInstances"), len(aws.machines)) == ([*sent, sent[0]], 1)
 
 
 DESCRIBE = """
