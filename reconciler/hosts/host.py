@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import os.path
-import re
 import tempfile
 import threading
 from collections.abc import Collection, Mapping
@@ -13,25 +12,24 @@ from pathlib import Path
 
 from reconciler.background import in_background
 from reconciler.content import Content
-from reconciler.core.model.gateways import Grant, ProxyConfig, ProxyReport
+from reconciler.core.model.gateways import Grant, ProxyConfig
 from reconciler.core.model.health import HealthQuery
-from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
-from reconciler.core.model.reports import HostReport, JobReport, OtherDeployment, Unreadable
+from reconciler.core.model.outcomes import Done, Outcome, Refused
+from reconciler.core.model.reports import HostReport, Unreadable
 from reconciler.core.model.requests import JobLabel, JobSpec, Limits, LineUp
 from reconciler.hosts import python_tools, ranks, scripts
-from reconciler.hosts.boot_errors import read_boot_error
+from reconciler.hosts.answers import SAY_NOW, Answer, PutOff, outcome_of, read_answer, read_log_chunk, read_survey
 from reconciler.hosts.bundle import Tuning, limits_line, pack
 from reconciler.hosts.environment import InvalidJob
-from reconciler.hosts.gateway.grants import InvalidGrant, grant_script, read_grants, survey_script
-from reconciler.hosts.hardware import hardware_probe, probe_limits, read_hardware
-from reconciler.hosts.job_reports import Moment, read_job
+from reconciler.hosts.gateway.grants import InvalidGrant, grant_script, survey_script
+from reconciler.hosts.hardware import hardware_probe, probe_limits
+from reconciler.hosts.job_reports import JOB_ID
 from reconciler.hosts.patience import NotSent, Patience
 from reconciler.hosts.protocol import LogChunk, Payload, RankKey, Shell, ShellError
 from reconciler.hosts.self_shutdown import arm_script
 from reconciler.hosts.transfers import ShellInbox, ShellOutbox
 from reconciler.hosts.uploads import Receipt, Uploads
 
-_JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 # Login scripts may print anything, so our answer begins with this.
 _GREETING = "reconciler-answer"
 _TIMEOUT = 60.0
@@ -47,49 +45,6 @@ _PROXIES = """for gateway in "$root"/gateways/*; do
 [ ! -f "$gateway/gateway.sh" ] || sh "$gateway/gateway.sh" "$gateway" report %s || exit
 done </dev/null
 """
-
-
-class _PutOff(Unreadable):
-    """The call was never made."""
-
-
-class _Answer:
-    """Lines of "KEY VALUE": the host's own, and then each job's."""
-
-    def __init__(self, output: bytes) -> None:
-        self.facts: dict[str, list[str]] = {}
-        folders: dict[str, dict[str, str]] = {}
-        folder = None
-        for line in output.decode(errors="replace").split("\n"):
-            key, _, value = line.partition(" ")
-            if key == "job":
-                folder = folders[value] = {}
-            if folder is None or key == "now":
-                self.facts.setdefault(key, []).append(value)
-            else:
-                folder[key] = value
-        date, steady, boot = self.facts["now"][-1].split(" ", 2)
-        now = Moment(int(date), int(steady), boot)
-        self.jobs: dict[str, JobReport] = {
-            name: read_job(folders[name], now) for name in sorted(folders) if _JOB_ID.fullmatch(name)
-        }
-        self.unwatched = [name for name in self.jobs if "unwatched" in folders[name]]
-
-    def other_deployments(self) -> tuple[OtherDeployment, ...]:
-        held: dict[str, set[str]] = {name: set() for name in self.facts.get("other", ())}
-        for name, _, gpus in (line.partition(" ") for line in self.facts.get("holds", ())):
-            held[name].update(re.findall(r'"([^"]+)"', gpus))
-        return tuple(OtherDeployment(name, tuple(sorted(held[name]))) for name in sorted(held))
-
-    def proxies(self) -> tuple[ProxyReport, ...]:
-        if "proxy" not in self.facts:
-            return ()
-        from reconciler.hosts.gateway.reports import read_proxies
-
-        return read_proxies(self.facts["proxy"])
-
-    def first(self, key: str) -> str | None:
-        return self.facts[key][0] if key in self.facts else None
 
 
 class ShellHost:
@@ -131,7 +86,7 @@ class ShellHost:
         newer_than: int | None = None,
     ) -> HostReport | Unreadable:
         probe = hardware_probe(self._tuning, health or HealthQuery())
-        named = sorted(job for job in jobs if _JOB_ID.fullmatch(job))
+        named = sorted(job for job in jobs if JOB_ID.fullmatch(job))
         # The names go through the input, as there may be more than a command line holds.
         which = "all" if everything else "open" if newer_than is None else newer_than
         call = f"read -r named\nsurvey {which} $named\n"
@@ -146,28 +101,10 @@ class ShellHost:
         self._has_inputs |= "has_inputs" in answer.facts
         for job_id in answer.unwatched if tend else ():
             self._act_on(job_id, "watch_again")
-        try:
-            machine = read_hardware(answer.facts)
-        except (ValueError, LookupError):
-            return Unreadable("the host did not report its CPUs and memory; it must run Linux or macOS")
-        idle_limit = answer.first("idle_limit") or ""
-        return dataclasses.replace(
-            machine,
-            mark=_decode_mark(answer.first("mark")),
-            jobs=tuple(answer.jobs.values()),
-            booting="booting" in answer.facts,
-            boot_step=answer.first("booting") or None,
-            boot_error=read_boot_error(answer.facts.get("boot_error", ())),
-            closing="closing" in answer.facts,
-            idle_limit=float(idle_limit) if re.fullmatch(r"[0-9]+\.[0-9]+", idle_limit) else None,
-            other_deployments=answer.other_deployments(),
-            proxies=answer.proxies(),
-            grants=read_grants(answer.facts.get("grant", ())),
-            host_key=self._shell.host_key,
-            jump_key=self._shell.jump_key,
-            # Containers on one machine share its boot and may have the same paths, but not the same address.
-            place=" ".join((answer.first("place") or "", *machine.addresses[:1])),
-        )
+        report = read_survey(answer)
+        if isinstance(report, Unreadable):
+            return report
+        return dataclasses.replace(report, host_key=self._shell.host_key, jump_key=self._shell.jump_key)
 
     def join(self, mark: str) -> Outcome:
         return self._act(self._library() + scripts.command("join_host", json.dumps(mark)))
@@ -185,14 +122,14 @@ class ShellHost:
     def line_up(self, request: LineUp, payload: Payload) -> Outcome:
         # A scan reads only as far as the first of `after` that has not ended, and that is most likely the last.
         waits = [*(("needs", one) for one in request.needs), *(("after", one) for one in reversed(request.after))]
-        if invalid := [one for _, one in waits if not _JOB_ID.fullmatch(one)]:
+        if invalid := [one for _, one in waits if not JOB_ID.fullmatch(one)]:
             return Refused("invalid", f"{invalid[0]!r} is not a job id")
         order = "".join(f"\n{relation} {one}" for relation, one in waits)
         checks = self._others() + scripts.assignments(**probe_limits(self._tuning))
         return self._send(request.job, payload, "line_up", order, checks)
 
     def _send(self, job: JobSpec, payload: Payload, function: str, *arguments: str) -> Outcome:
-        if not _JOB_ID.fullmatch(job.label.id):
+        if not JOB_ID.fullmatch(job.label.id):
             return Refused("invalid", f"{job.label.id!r} is not a job id")
         try:
             bundle = pack(job, payload, self._deployment, self._tuning)
@@ -206,8 +143,8 @@ class ShellHost:
 
         def upload(lacking: Collection[str]) -> Receipt:
             answer = self._ask(script, bundle.tar(lacking).as_input(), job.label.id)
-            facts = answer.facts if isinstance(answer, _Answer) else {}
-            return Receipt(_outcome_of(answer), facts.get("stored_piece", ()), facts.get("lacking_piece", ()))
+            facts = answer.facts if isinstance(answer, Answer) else {}
+            return Receipt(outcome_of(answer), facts.get("stored_piece", ()), facts.get("lacking_piece", ()))
 
         return self._uploads.send(bundle.pieces.shared, upload)
 
@@ -246,8 +183,8 @@ class ShellHost:
         except calls.InvalidGateway as error:
             return Refused("invalid", str(error))
         answer = self._ask(self._library(("base",)) + script, upload)
-        outcome = _outcome_of(answer)
-        return Done(answer.proxies()[0]) if isinstance(answer, _Answer) and isinstance(outcome, Done) else outcome
+        outcome = outcome_of(answer)
+        return Done(answer.proxies()[0]) if isinstance(answer, Answer) and isinstance(outcome, Done) else outcome
 
     def stop_serving(self, gateway: str) -> Outcome:
         from reconciler.hosts.gateway import calls
@@ -272,30 +209,15 @@ class ShellHost:
             return Unreadable(str(error))
 
     def read_log(self, job_id: str, offset: int = 0) -> LogChunk | Unreadable:
-        if not _JOB_ID.fullmatch(job_id):
-            return Unreadable(f"{job_id!r} is not a job id")
-        output = self._run(self._library() + scripts.command("read_log", job_id, offset, _LOG_CHUNK), job_id=job_id)
-        if isinstance(output, Unreadable):
-            if not isinstance(output, _PutOff):
-                self._unread_logs.add(job_id)
-            return output
-        header = re.match(rb"log (\w+) (\d+) (\d+)\n", output)
-        if not header:
-            return Unreadable("the host's answer about the log cannot be read")
-        data = output[header.end() :]
-        end = int(header[2]) + len(data)
-        return LogChunk(data, end, header[1] in (b"ended", b"lost", b"rebooted") and end >= int(header[3]))
+        output = self._read_from(job_id, self._library() + scripts.command("read_log", job_id, offset, _LOG_CHUNK))
+        return output if isinstance(output, Unreadable) else read_log_chunk(output)
 
     def read_metrics(self, job_id: str) -> bytes | Unreadable | None:
-        if not _JOB_ID.fullmatch(job_id):
-            return Unreadable(f"{job_id!r} is not a job id")
         call = (
             f'file=$root/jobs/{job_id}/metrics\n[ ! -e "$file" ] || {{ echo found && tail -c {_LOG_CHUNK} "$file"; }}\n'
         )
-        output = self._run(self._library(("base",)) + call, job_id=job_id)
+        output = self._read_from(job_id, self._library(("base",)) + call)
         if isinstance(output, Unreadable):
-            if not isinstance(output, _PutOff):
-                self._unread_logs.add(job_id)
             return output
         return output.removeprefix(b"found\n") if output else None
 
@@ -335,30 +257,33 @@ class ShellHost:
         return scripts.assemble(*names) + root + self._others() + waits
 
     def _act_on(self, job_id: str, function: str, *arguments: str) -> Outcome:
-        if not _JOB_ID.fullmatch(job_id):
+        if not JOB_ID.fullmatch(job_id):
             return Refused("invalid", f"{job_id!r} is not a job id")
         return self._act(self._library() + scripts.command(function, job_id, *arguments), job_id)
 
     def _act(self, script: str, job_id: str | None = None) -> Outcome:
         answer = self._ask(script, b"", job_id)
-        if isinstance(answer, _Answer) and answer.first("lacks") == "watcher":  # its folder was deleted
+        if isinstance(answer, Answer) and answer.first("lacks") == "watcher":  # its folder was deleted
             answer = self._ask(script, scripts.assemble(*scripts.PROGRAMS["watch.sh"]).encode(), job_id)
-        return _outcome_of(answer)
+        return outcome_of(answer)
 
-    def _ask(self, script: str, stdin: bytes | Content, job_id: str | None = None) -> _Answer | Unreadable:
-        # The time comes last, so it also shows that the answer is whole.
-        output = self._run(script + 'echo "now $(date +%s) $(steady_clock) $boot"\n', stdin, job_id)
-        if isinstance(output, Unreadable):
-            return output
-        if not re.search(rb"(^|\n)now \d+ \d+ .+\n", output[-300:]):
-            return Unreadable("the host's answer was cut short")
-        return _Answer(output)
+    def _ask(self, script: str, stdin: bytes | Content, job_id: str | None = None) -> Answer | Unreadable:
+        output = self._run(script + SAY_NOW, stdin, job_id)
+        return output if isinstance(output, Unreadable) else read_answer(output)
+
+    def _read_from(self, job_id: str, script: str) -> bytes | Unreadable:
+        if not JOB_ID.fullmatch(job_id):
+            return Unreadable(f"{job_id!r} is not a job id")
+        output = self._run(script, job_id=job_id)
+        if isinstance(output, Unreadable) and not isinstance(output, PutOff):
+            self._unread_logs.add(job_id)
+        return output
 
     def _run(self, script: str, stdin: bytes | Content = b"", job_id: str | None = None) -> bytes | Unreadable:
         try:
             result = self._patience.run(f"echo {_GREETING}\n{script}", stdin, job_id)
         except NotSent as error:
-            return _PutOff(str(error))
+            return PutOff(str(error))
         except ShellError as error:
             return error.problem
         _, greeted, output = result.stdout.partition(f"{_GREETING}\n".encode())
@@ -366,22 +291,3 @@ class ShellHost:
             said = " ".join((result.stderr or result.stdout).decode(errors="replace").split())[-400:]
             return Unreadable(f"a command on the host failed with status {result.status}: {said or 'no message'}")
         return output
-
-
-def _outcome_of(answer: _Answer | Unreadable) -> Outcome:
-    if isinstance(answer, _PutOff):
-        return Refused("busy", answer.message)
-    if isinstance(answer, Unreadable):
-        return Unknown(answer.message)
-    if cause := answer.first("invalid"):
-        return Refused("invalid", cause)
-    if refusal := answer.first("refused"):
-        return Refused("no-room" if "no_room" in answer.facts else "busy", refusal)
-    return Done(next(iter(answer.jobs.values()), None))
-
-
-def _decode_mark(text: str | None) -> str | None:
-    try:
-        return None if text is None else str(json.loads(text))
-    except ValueError:
-        return text

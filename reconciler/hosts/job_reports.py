@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, cast, get_args
 
@@ -11,6 +12,7 @@ from reconciler.core.model.reports import Ending, JobReport
 from reconciler.core.model.requests import JobLabel
 
 FORMAT = 1
+JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 
 _LABEL = TypeAdapter(JobLabel)
 _UNSEEN = {

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -77,7 +78,7 @@ class DeploymentKey:
 
         self.public()
         secret = load_private_key(self.private() or "").private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
-        return _ed25519_key(hmac.digest(secret, f"{which} host key of {token}".encode(), "sha256"))
+        return ed25519_key(hmac.digest(secret, f"{which} host key of {token}".encode(), "sha256"))
 
     def _generate(self) -> None:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -110,6 +111,11 @@ def _key_text(given: str) -> str:
         ) from None
 
 
+def public_keys_in(text: str) -> tuple[str, ...]:
+    """Each as `<type> <base64>`. `ssh-keyscan` prints a line for each key, with the host's name in front."""
+    return tuple(map(" ".join, re.findall(r"(?<!\S)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)", text)))
+
+
 def load_private_key(text: str) -> "PrivateKeyTypes | SSHPrivateKeyTypes":
     """In OpenSSH's format, PKCS#8 or the older PEM ones. Raises UnusableKey."""
     from cryptography.exceptions import UnsupportedAlgorithm
@@ -130,7 +136,7 @@ def _public_half(text: str) -> str:
     return load_private_key(text).public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
-def _ed25519_key(seed: bytes) -> HostKey:
+def ed25519_key(seed: bytes) -> HostKey:
     """cryptography puts a random number in the file, and a launch that is sent again has to be the same request."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 

@@ -4,6 +4,7 @@ import secrets
 
 from reconciler.core.model.requests import JobSpec
 from reconciler.hosts import scripts
+from reconciler.hosts.keys import ed25519_key
 from reconciler.hosts.protocol import RankKey
 
 PORT = 10022  # as in dstack; a rank has its machine to itself
@@ -16,7 +17,7 @@ def new_seed() -> str:
 
 def rank_files(job: JobSpec, key: RankKey) -> dict[str, str]:
     """The one key is each server's host key too, so no rank is taken on trust."""
-    private, public = _key_pair(key.seed)
+    public, private = ed25519_key(bytes.fromhex(key.seed))
     addresses = " ".join(dict.fromkeys(peer.address for peer in job.peers))
     config = [f'Host {peer.address}\nUser "{peer.user}"' for peer in job.peers if peer.user]
     # Another rank may still be setting up.
@@ -30,12 +31,3 @@ def rank_files(job: JobSpec, key: RankKey) -> dict[str, str]:
         "shared/ranks/config": "\n".join(config) + "\n",
         **dict.fromkeys(PROGRAMS, scripts.source("rank_ssh.sh")),
     }
-
-
-def _key_pair(seed: str) -> tuple[str, str]:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
-
-    key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-    return private.decode(), key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

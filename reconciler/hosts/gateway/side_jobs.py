@@ -9,12 +9,12 @@ from reconciler.core.model.gateways import Pem, ProxyConfig, Tunnel
 from reconciler.core.model.machines import SshAddress
 from reconciler.hosts import scripts
 from reconciler.hosts.gateway.grants import is_target
+from reconciler.hosts.job_reports import JOB_ID
+from reconciler.hosts.keys import public_keys_in
 from reconciler.hosts.protocol import ShellError
 from reconciler.hosts.ssh.config import Route, find_route
 
-_JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 _DNS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,239}")
-_HOST_KEY = re.compile(r"(?<!\S)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)")
 _RUN = 'case $1 in prepare) prepare ;; tend | stop) "$1" || : ;; *) exit 2 ;; esac\n'
 
 
@@ -24,7 +24,7 @@ def side_files(config: ProxyConfig) -> dict[str, str]:
 
 
 def _tunnels(tunnels: tuple[Tunnel, ...]) -> str:
-    if invalid := [one.job for one in tunnels if not _JOB_ID.fullmatch(one.job)]:
+    if invalid := [one.job for one in tunnels if not JOB_ID.fullmatch(one.job)]:
         return _refusal(f"{invalid[0]!r} is not a job id")
     route_to = cache(find_route)
     calls = "".join(_tunnel(one, route_to) for one in tunnels)
@@ -37,7 +37,7 @@ def _tunnel(tunnel: Tunnel, route_to: Callable[[SshAddress], Route]) -> str:
         return scripts.command("no_tunnel", tunnel.job, " ".join(cause.split()))
 
     through = tunnel.through
-    keys = "\n".join(map(" ".join, _HOST_KEY.findall(through.host_key or through.learned_key or "")))
+    keys = "\n".join(public_keys_in(through.host_key or through.learned_key or ""))
     if not keys:
         return without(f"the host key of {through.hostname} is not known; pin it with `host_key`")
     if not is_target(tunnel.target):

@@ -54,11 +54,13 @@ grow() {
   rm -f "$job/resizing"
 }
 
+# Sets $target for disk number $1, whose path is $2. A container's are outside the job's folder, which is deleted one day.
+target_of() { if [ -n "$image" ]; then target=$root/mounts/${job##*/}.$1; else target=$2; fi; }
+
 # Takes the disk's number, name, device, path, whether to format it if blank, and "ro" or "rw". Sets $target.
-# A container's disks are mounted outside the job's folder, which is deleted one day.
 mount_disk() {
-  volume=$2 device=$3 target=$4 fresh=''
-  [ -z "$image" ] || target=$root/mounts/${job##*/}.$1
+  volume=$2 device=$3 fresh=''
+  target_of "$1" "$4"
   await_device
   ! is_mounted "$target" || fail volume-failed "volume $volume: something else is already mounted at $target"
   if is_blank; then
@@ -75,8 +77,7 @@ mount_disk() {
 
 # Takes the same arguments, and notes again what `mount_disk` noted in a folder that has been deleted.
 note_mounted() {
-  target=$4
-  [ -z "$image" ] || target=$root/mounts/${job##*/}.$1
+  target_of "$1" "$4"
   ! is_mounted "$target" || { mkdir -p "$job/mounts" && ln -sn "$target" "$job/mounts/$1"; } || :
 }
 

@@ -121,7 +121,7 @@ finish() {
     "$job/spec/shared/checkout.tgz" "$job/output" "$job/trouble" "$job/reserve"
   drain_log
   ! get "$job/outcome" || outcome=$line
-  [ ! -e "$root/idle-limit" ] || put "$root/active" "$(stamp)"
+  note_activity
   # On a full disk, the result matters more than the log.
   until put "$job/verdict" "$(stamp "$outcome")" || [ ! -d "$job" ]; do rm -f "$job"/log/* && sleep 1; done
 }

@@ -53,8 +53,6 @@ can_wait() {
     ! grep -Eqs '^export (DOCKER|CONTAINER|XDG|PATH=|HOME=)' "$job/spec/secret/host"
 }
 
-target_of() { if [ -n "$image" ]; then target=$root/mounts/${job##*/}.$1; else target=$2; fi; }
-
 # After a restart. A disk stays on the machine until its job is collected.
 mount_again() {
   target_of "$1" "$4"
@@ -97,9 +95,6 @@ pack() {
   [ -z "$image" ] || work=''
   eval "mover pack \"\$box\" 0 \"\$work\" $outputs"
 }
-
-# The idle timer counts from here.
-note_activity() { [ ! -e "$root/idle-limit" ] || put "$root/active" "$(stamp)"; }
 
 find_outputs
 case $2 in

@@ -5,9 +5,6 @@ start_supervisor() {
   lives supervisor || session detach sh "$folder/gateway.sh" "$folder" supervise </dev/null >/dev/null 2>&1
 }
 
-# The idle timer of an earlier release knows nothing of gateways, but does know this.
-note_activity() { [ ! -e "$root/idle-limit" ] || put "$root/active" "$(stamp)"; }
-
 # HAProxy appends, so the file can be emptied under it.
 trim_log() { [ "$(wc -c <log)" -lt 4194304 ] || { tail -c 1048576 log >log.old; true >log; }; }
 
@@ -29,6 +26,7 @@ look_after() {
     sample
     run_sides tend
     trim_log
+    # The idle timer of an earlier release knows nothing of gateways, but does know this.
     note_activity
   elif [ -e awaited ]; then
     run_sides tend

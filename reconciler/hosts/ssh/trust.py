@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import hmac
-import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from reconciler.core.model.reports import Unreadable
+from reconciler.hosts.keys import public_keys_in
 from reconciler.hosts.protocol import ShellError
 from reconciler.hosts.ssh.config import Route
 from reconciler.hosts.ssh.identities import CERTIFICATE
@@ -76,9 +76,8 @@ def fingerprint(key: str) -> str:
 
 
 def _keys_in(text: str) -> tuple[str, ...]:
-    """`ssh-keyscan` prints a line for each key, with the host's name in front. Text with no key matches no host."""
-    found = re.findall(r"(?<!\S)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)", text)
-    return tuple(map(" ".join, found)) or (text,)
+    """Text with no key matches no host."""
+    return public_keys_in(text) or (text,)
 
 
 def _authority_of(text: str, route: Route) -> str | None:
