@@ -1,8 +1,9 @@
 """Reads what a host prints in answer to a call."""
 
 import dataclasses
-import json
 import re
+
+from pydantic import TypeAdapter
 
 from reconciler.core.model.gateways import ProxyReport
 from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
@@ -11,10 +12,12 @@ from reconciler.hosts.boot_errors import read_boot_error
 from reconciler.hosts.gateway.grants import read_grants
 from reconciler.hosts.hardware import read_hardware
 from reconciler.hosts.job_reports import JOB_ID, Moment, read_job
-from reconciler.hosts.protocol import LogChunk
+from reconciler.hosts.protocol import LogChunk, RankKey
 
 # The time comes last, so it also shows that the answer is whole.
 SAY_NOW = 'echo "now $(date +%s) $(steady_clock) $boot"\n'
+_NOW = re.compile(rb"^now (\d+) (\d+) (.+)\n", re.MULTILINE)
+_MARK = TypeAdapter(str)
 
 
 class PutOff(Unreadable):
@@ -24,7 +27,7 @@ class PutOff(Unreadable):
 class Answer:
     """Lines of "KEY VALUE": the host's own, and then each job's."""
 
-    def __init__(self, output: bytes) -> None:
+    def __init__(self, output: bytes, now: Moment) -> None:
         self.facts: dict[str, list[str]] = {}
         folders: dict[str, dict[str, str]] = {}
         folder = None
@@ -32,12 +35,10 @@ class Answer:
             key, _, value = line.partition(" ")
             if key == "job":
                 folder = folders[value] = {}
-            if folder is None or key == "now":
+            if folder is None:
                 self.facts.setdefault(key, []).append(value)
             else:
                 folder[key] = value
-        date, steady, boot = self.facts["now"][-1].split(" ", 2)
-        now = Moment(int(date), int(steady), boot)
         self.jobs: dict[str, JobReport] = {
             name: read_job(folders[name], now) for name in sorted(folders) if JOB_ID.fullmatch(name)
         }
@@ -46,7 +47,7 @@ class Answer:
     def other_deployments(self) -> tuple[OtherDeployment, ...]:
         held: dict[str, set[str]] = {name: set() for name in self.facts.get("other", ())}
         for name, _, gpus in (line.partition(" ") for line in self.facts.get("holds", ())):
-            held[name].update(re.findall(r'"([^"]+)"', gpus))
+            held.setdefault(name, set()).update(re.findall(r'"([^"]+)"', gpus))
         return tuple(OtherDeployment(name, tuple(sorted(held[name]))) for name in sorted(held))
 
     def proxies(self) -> tuple[ProxyReport, ...]:
@@ -61,15 +62,16 @@ class Answer:
 
 
 def read_answer(output: bytes) -> Answer | Unreadable:
-    if not re.search(rb"(^|\n)now \d+ \d+ .+\n", output[-300:]):
+    if not (moments := _NOW.findall(output[-300:])):
         return Unreadable("the host's answer was cut short")
-    return Answer(output)
+    date, steady, boot = moments[-1]
+    return Answer(output, Moment(int(date), int(steady), boot.decode(errors="replace")))
 
 
 def read_survey(answer: Answer) -> HostReport | Unreadable:
     try:
         machine = read_hardware(answer.facts)
-    except (ValueError, LookupError):
+    except (ValueError, LookupError, OverflowError):
         return Unreadable("the host did not report its CPUs and memory; it must run Linux or macOS")
     idle_limit = answer.first("idle_limit") or ""
     return dataclasses.replace(
@@ -80,7 +82,7 @@ def read_survey(answer: Answer) -> HostReport | Unreadable:
         boot_step=answer.first("booting") or None,
         boot_error=read_boot_error(answer.facts.get("boot_error", ())),
         closing="closing" in answer.facts,
-        idle_limit=float(idle_limit) if re.fullmatch(r"[0-9]+\.[0-9]+", idle_limit) else None,
+        idle_limit=float(idle_limit) if re.fullmatch(r"[0-9]{1,19}\.[0-9]+", idle_limit) else None,
         other_deployments=answer.other_deployments(),
         proxies=answer.proxies(),
         grants=read_grants(answer.facts.get("grant", ())),
@@ -90,12 +92,18 @@ def read_survey(answer: Answer) -> HostReport | Unreadable:
 
 
 def read_log_chunk(output: bytes) -> LogChunk | Unreadable:
-    header = re.match(rb"log (\w+) (\d+) (\d+)\n", output)
+    header = re.match(rb"log (\w+) (\d{1,19}) (\d{1,19})\n", output)
     if not header:
         return Unreadable("the host's answer about the log cannot be read")
     data = output[header.end() :]
     end = int(header[2]) + len(data)
     return LogChunk(data, end, header[1] in (b"ended", b"lost", b"rebooted") and end >= int(header[3]))
+
+
+def read_rank_key(answer: Answer) -> RankKey | Unreadable:
+    if not re.fullmatch("[0-9a-f]{64}", seed := answer.first("key") or ""):
+        return Unreadable("the ranks' key in the job's folder is damaged; `reconciler rerun` of the run makes another")
+    return RankKey(seed, answer.first("folder") or "")
 
 
 def outcome_of(answer: Answer | Unreadable) -> Outcome:
@@ -112,6 +120,6 @@ def outcome_of(answer: Answer | Unreadable) -> Outcome:
 
 def _decode_mark(text: str | None) -> str | None:
     try:
-        return None if text is None else str(json.loads(text))
+        return None if text is None else _MARK.validate_json(text)
     except ValueError:
         return text

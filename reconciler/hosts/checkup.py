@@ -9,7 +9,7 @@ from reconciler.hosts import scripts
 from reconciler.hosts.protocol import Shell, ShellError
 
 _BEFORE_FOLDER = "reconciler-folder"
-_ROOM = re.compile(rf"^room .*\s(-?\d+)\s+\d+%.* {_BEFORE_FOLDER} (.*)", re.MULTILINE)
+_ROOM = re.compile(rf"^room .*\s(-?\d{{1,20}})\s+\d+%.* {_BEFORE_FOLDER} (.*)", re.MULTILINE)
 
 
 def check_up(
@@ -25,7 +25,7 @@ def check_up(
         return error.problem
     text = done.stdout.decode(errors="replace")
     facts = {key: value for key, _, value in (line.partition(" ") for line in text.splitlines())}
-    if "end" not in facts or not facts.get("date", "").isdecimal():
+    if "end" not in facts or not re.fullmatch(r"\d{1,12}", facts.get("date", "")):
         said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
         return Unreadable(f"a command on the host failed with status {done.status}: {said or 'no message'}")
     date = int(facts["date"])

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 Facts = Mapping[str, list[str]]
 # The status of a tool that did not answer in time.
 HUNG = "124"
+# What reading a tool's answer raises if that has another shape.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Gpu(NamedTuple):
@@ -34,14 +36,21 @@ def read_gpus(facts: Facts) -> tuple[list[Gpu], str | None]:
             continue
         try:
             gpus = _with_mig(reader(output), facts) if reader is _nvidia else _as_the_kernel_has(reader(output), facts)
+            if not all(map(_is_sound, gpus)):
+                raise ValueError
         except TimeoutError:
             errors.append(f"{tool} did not answer in time")
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except MALFORMED:
             errors.append(f"{tool} gave an answer that cannot be read: {said}")
         else:
             found += gpus
             errors += [] if gpus else [f"{tool} lists no GPU, saying: {said}"]
     return found, "; ".join(errors) or None
+
+
+def _is_sound(gpu: Gpu) -> bool:
+    words = gpu.name + gpu.device
+    return words.isprintable() and len(words) < 200 and 0 <= (gpu.memory_mib or 0) < 2**40
 
 
 def _nvidia(output: str) -> list[Gpu]:

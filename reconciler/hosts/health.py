@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reconciler.core.model.health import HealthCode, Unhealthy
-from reconciler.hosts.gpu_tools import HUNG, Facts, Gpu, amd_cards, amd_numbers
+from reconciler.hosts.gpu_tools import HUNG, MALFORMED, Facts, Gpu, amd_cards, amd_numbers
 
 # A disk is full with less than this share free, kept within these bounds. The least is what a start takes.
 _FREE_SHARE = 0.02
 _FREE_KB = 256, 256 * 1024
 _FREE_INODES = 64, 2000
 # Total, used and free. The names on either side may hold spaces and digits.
-_DF_ROW = re.compile(r"\s(\d+)\s+\d+\s+(-?\d+)\s+\d+%")
+_DF_ROW = re.compile(r"\s(\d{1,20})\s+\d+\s+(-?\d{1,20})\s+\d+%")
 # Podman begins its lines with one.
 _LOG_TIME = re.compile(r'\btime="[^"]*"')
 _NO_SUCH_COMMAND = "127"
@@ -148,7 +148,7 @@ def _amd_smi_faults(facts: Facts) -> Iterator[tuple[str, Unhealthy]]:
 def _cards(facts: Facts, key: str) -> list[dict[str, Any]]:
     try:
         return [card for card in amd_cards("\n".join(facts.get(key, []))) if isinstance(card, dict)]
-    except (ValueError, LookupError, TypeError):
+    except MALFORMED:
         return []
 
 

@@ -14,11 +14,20 @@ from reconciler.background import in_background
 from reconciler.content import Content
 from reconciler.core.model.gateways import Grant, ProxyConfig
 from reconciler.core.model.health import HealthQuery
-from reconciler.core.model.outcomes import Done, Outcome, Refused
+from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
 from reconciler.core.model.reports import HostReport, Unreadable
 from reconciler.core.model.requests import JobLabel, JobSpec, Limits, LineUp
 from reconciler.hosts import python_tools, ranks, scripts
-from reconciler.hosts.answers import SAY_NOW, Answer, PutOff, outcome_of, read_answer, read_log_chunk, read_survey
+from reconciler.hosts.answers import (
+    SAY_NOW,
+    Answer,
+    PutOff,
+    outcome_of,
+    read_answer,
+    read_log_chunk,
+    read_rank_key,
+    read_survey,
+)
 from reconciler.hosts.bundle import Tuning, limits_line, pack
 from reconciler.hosts.environment import InvalidJob
 from reconciler.hosts.gateway.grants import InvalidGrant, grant_script, survey_script
@@ -112,9 +121,7 @@ class ShellHost:
     def share_key(self, job_id: str, job_folder: str | None) -> RankKey | Unreadable:
         call = scripts.command("share_key", job_id, job_folder or "")
         answer = self._ask(self._library() + call, f"{ranks.new_seed()}\n".encode())
-        if isinstance(answer, Unreadable):
-            return answer
-        return RankKey(answer.first("key") or "", answer.first("folder") or "")
+        return answer if isinstance(answer, Unreadable) else read_rank_key(answer)
 
     def start(self, job: JobSpec, payload: Payload) -> Outcome:
         return self._send(job, payload, "start")
@@ -184,7 +191,10 @@ class ShellHost:
             return Refused("invalid", str(error))
         answer = self._ask(self._library(("base",)) + script, upload)
         outcome = outcome_of(answer)
-        return Done(answer.proxies()[0]) if isinstance(answer, Answer) and isinstance(outcome, Done) else outcome
+        if not (isinstance(answer, Answer) and isinstance(outcome, Done)):
+            return outcome
+        # Another call may have ended the gateway since.
+        return Done(reports[0]) if (reports := answer.proxies()) else Unknown("the host said nothing of the gateway")
 
     def stop_serving(self, gateway: str) -> Outcome:
         from reconciler.hosts.gateway import calls

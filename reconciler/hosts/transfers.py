@@ -28,6 +28,7 @@ from reconciler.hosts.tars import Member, Tar
 LIBRARY = ("lay", "transfers")  # for `scripts.assemble`
 MOMENT = 2.0  # seconds that a call waits for work that goes on without it
 _SILENCE = 600  # a disk, or a bucket at our end, may take long over one part
+_MOST_BYTES = 2**60
 _END = "end-of-answer"
 
 
@@ -88,8 +89,8 @@ class _Box:
             return {"nothing": True}
         try:
             answer = {"progress": facts["waiting"][0]} if "waiting" in facts else json.loads(facts["moved"][0])
-            return Moving(int(answer["progress"] or 0)) if "progress" in answer else dict(answer)
-        except (LookupError, TypeError, ValueError):
+            return Moving(_bounded(int(answer["progress"] or 0))) if "progress" in answer else dict(answer)
+        except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
             return {}
 
 
@@ -170,7 +171,13 @@ class ShellOutbox(_Box):
         return mover.describe(packed, packed.read) | {"metrics": mover.metrics_in(packed, path)}
 
 
+def _bounded(count: int) -> int:
+    return min(max(count, 0), _MOST_BYTES)
+
+
 def _is_sound(packed: Packed) -> bool:
+    if not 0 <= packed.size <= packed.archive_size <= _MOST_BYTES:
+        return False
     has_its_parts = len(packed.parts) in (0, archive.part_count(packed.archive_size))
     is_base64 = re.fullmatch(r"[A-Za-z0-9+/]*={0,2}", packed.metrics or "") and len(packed.metrics or "") % 4 == 0
     return has_its_parts and bool(is_base64) and all(re.fullmatch("[0-9a-f]{64}", one) for one in packed.parts)

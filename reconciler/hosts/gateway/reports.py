@@ -24,6 +24,7 @@ def read_proxies(lines: Iterable[str]) -> tuple[ProxyReport, ...]:
 def _report(gateway: str, facts: Mapping[str, list[str]]) -> ProxyReport:
     running = bool(facts["running"])
     problems = facts["refusal"] if running else facts["down"] + facts["refusal"]
+    traffic = _traffic(facts)
     proxy = Proxy(
         gateway,
         revision="".join(facts["revision"]),
@@ -32,18 +33,28 @@ def _report(gateway: str, facts: Mapping[str, list[str]]) -> ProxyReport:
         reached=tuple(sorted({*facts["job"]} & {*facts["reached"]})),
         tunnel_key=" ".join("".join(facts["key"]).split()[:2]) or None,
         problem=next(iter(problems), None if running else "HAProxy is not running"),
-        warnings=(*facts["warning"], *([_UNCOUNTED] if running and not facts["counted"] else ())),
+        warnings=(*facts["warning"], *([_UNCOUNTED] if running and traffic is None else ())),
         awaited=tuple("".join(facts["awaited"]).split()),
     )
-    return ProxyReport(proxy, _pairs(facts["secret"]), _traffic(facts))
+    return ProxyReport(proxy, _pairs(facts["secret"]), traffic or {})
 
 
-def _traffic(facts: Mapping[str, list[str]]) -> dict[str, Traffic]:
-    readings = defaultdict(list)
-    for service, at, worker, requests in map(str.split, facts["reading"]):
-        readings[service].append(Reading(max(int(facts["counted"][0]) - int(at), 0), worker, int(requests)))
-    open_requests = _pairs(facts["open"])
-    return {service: Traffic(tuple(readings[service]), int(open_requests[service])) for service in sorted(readings)}
+def _traffic(facts: Mapping[str, list[str]]) -> dict[str, Traffic] | None:
+    """None if the counters were not read, or make no sense."""
+    readings, open_requests = defaultdict(list), _pairs(facts["open"])
+    try:
+        now = _count(facts["counted"][0])
+        for service, at, worker, requests in map(str.split, facts["reading"]):
+            readings[service].append(Reading(max(now - _count(at), 0), worker, _count(requests)))
+        return {name: Traffic(tuple(readings[name]), _count(open_requests[name])) for name in sorted(readings)}
+    except (ValueError, LookupError):
+        return None
+
+
+def _count(text: str) -> int:
+    if not 0 <= int(text) < 2**64:
+        raise ValueError(text)
+    return int(text)
 
 
 def _pairs(lines: Iterable[str]) -> dict[str, str]:
