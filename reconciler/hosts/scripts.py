@@ -14,7 +14,7 @@ _TRANSFERS = ("local_folder", "lay", "transfers", "boxes")
 PROGRAMS = {
     "starter.sh": (*_JOBS, "ending", "others", "amd", "hardware", "health", "orphans", "starter"),
     "supervise.sh": (*_JOBS, "ending", "disks", "leftovers", "supervise"),
-    "watch.sh": (*_JOBS, "ending", "disks", "amd", "utilization", "samples", "watch"),
+    "watch.sh": (*_JOBS, "ending", "disks", "amd", "gpu_figures", "utilization", "samples", "watch"),
     "run.sh": (*_ENDING, *_TRANSFERS, *_SET_UP, "process", "container", "run"),
     "save_login.sh": ("save_login",),
     "keep_log.sh": ("keep_log",),

@@ -32,7 +32,7 @@ def sampled(rig, spec, condition):
 
 def sample_by_hand(folder, script, **variables):
     settings = assignments(job=folder, began=0, page_size=4096, **variables)
-    subprocess.run(["sh", "-c", assemble("base", "state", "amd", "samples") + settings + script], check=False)
+    subprocess.run(["sh", "-c", assemble("base", "state", "amd", "gpu_figures", "samples") + settings + script], check=False)
     return read_samples((folder / "metrics").read_bytes())
 
 
@@ -60,6 +60,19 @@ def test_amds_tools_are_read_by_their_headings(tmp_path, tools, tool, total):
     tool(tools).load(10, 70)
     samples = sample_by_hand(tmp_path, "now=3; take_sample", gpus="1", gpu_vendor="amd")
     assert samples.gpus == {1: (Sample(3, 3, 70, 7000, 7000, total),)}
+
+
+def test_rocm_smi_is_asked_where_amd_smi_fails(tmp_path, tools):
+    amd_smi(tools).fail()
+    rocm_smi(tools).load(10, 70)
+    assert sample_by_hand(tmp_path, "now=3; take_sample", gpus="1", gpu_vendor="amd").gpus[1][0].use == 70
+
+
+def test_an_order_of_the_cards_that_a_full_disk_lost_is_asked_for_again(tmp_path, tools):
+    amd_smi(tools).load(10, 70)
+    (tmp_path / "gpu-order-amd-smi").touch()
+    script = "amd_order() { printf '0 1\\n1 0\\n'; }; now=3; take_sample"
+    assert sample_by_hand(tmp_path, script, gpus="1", gpu_vendor="amd").gpus[1][0].use == 10
 
 
 def test_a_gpu_in_mig_mode_has_memory_and_no_use(tmp_path, tools):

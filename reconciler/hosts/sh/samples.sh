@@ -44,40 +44,10 @@ sample_processes() {
   [ $# = 4 ] && spent=$1 age=$2 && echo "cpu $elapsed $seconds $3 $4 $4 -" >>"$job/metrics"
 }
 
-# Prints "ID NUMBER USE MEMORY TOTAL" for each id that a GPU goes by, or fails with 124 if its tool hangs.
-gpu_figures() {
-  PATH=$PATH:/opt/rocm/bin:/usr/lib/wsl/lib
-  if [ "$gpu_vendor" != amd ]; then
-    said=$(bounded 10 nvidia-smi --query-gpu=index,uuid,utilization.gpu,memory.used,memory.total --format=csv,noheader,nounits) || return
-    printf '%s\n' "$said" | tr -d ' \r' | awk -F, 'NF == 5 { print $1, $1, $3, $4, $5; print $2, $1, $3, $4, $5 }'
-    return
-  fi
-  if have amd-smi; then set -- amd-smi metric --usage --mem-usage --csv; else set -- rocm-smi --showuse --showmeminfo vram --csv; fi
-  said=$(bounded 10 "$@") || return
-  if [ ! -e "$job/gpu-order" ]; then
-    order=$(amd_order 10 "$1") && [ "$order" != late ] || return 124
-    echo "$order" >"$job/gpu-order"
-  fi
-  # The columns differ between versions, and some hold quoted lists.
-  printf '%s\n' figures "$said" | tr -d '\r' | cat "$job/gpu-order" - | awk -F, '
-    function field(name, unit) { return name in column && $column[name] ~ /^[0-9.]+$/ ? $column[name] / unit : "-" }
-    $0 == "figures" { figures = 1 }
-    !figures && split($0, pair, " ") == 2 { number[pair[1]] = pair[2]; ordered = 1 }
-    { gsub(/"[^"]*"/, "") }
-    $1 == "gpu" || $1 == "device" { for (i = 1; i <= NF; i++) column[$i] = i }
-    figures && $1 ~ /^(card)?[0-9]+$/ {
-      is_card = $1 ~ /^card/; id = is_card ? substr($1, 5) : $1
-      if (ordered) id = number[id]
-      if (id == "") next
-      if (is_card) print id, id, field("GPU use (%)", 1), field("VRAM Total Used Memory (B)", 1048576), field("VRAM Total Memory (B)", 1048576)
-      else print id, id, field("gfx_activity" in column ? "gfx_activity" : "gfx_usage", 1), field("used_vram", 1), field("total_vram", 1)
-    }'
-}
-
 # A tool that is stuck in its driver cannot be killed, so each time that it hangs it is left alone for twice as long.
 sample_gpus() {
   [ -n "$gpus" ] && [ "$elapsed" -ge "$ask_at" ] || return 0
-  figures=$(gpu_figures)
+  figures=$(gpu_figures 10)
   if [ $? = 124 ]; then pause=$((pause * 2 + 60)) && ask_at=$((elapsed + pause)); else pause=0; fi
   # By now the GPUs may be the next job's.
   [ ! -e "$job/outcome" ] || return 0
