@@ -178,6 +178,14 @@ def test_a_replica_that_was_ready_is_signalled_and_then_killed_after_that_many_f
     assert report.message == f"{fault} (failure 2 in a row)" and "signalled" in rig.log(spec)
 
 
+def test_a_hung_replica_is_restarted_though_no_flag_can_be_written(rig, service):
+    spec = served(rig, service.server_port, HttpProbe(interval=1, restart_failures=2))
+    rig.until(spec, lambda report: report.ready)
+    (rig.folder(spec) / "unready").rmdir()
+    service.statuses = [500]
+    assert rig.ended(spec).ending == "probe-failed"
+
+
 def test_a_time_of_failing_counts_from_the_first_failure_since_the_last_success(rig, service, quick_loops):
     spec = served(rig, service.server_port, HttpProbe(interval=1, restart_seconds=3600))
     for status in 200, 500, 200, 500:

@@ -96,14 +96,14 @@ while going; do
   pause=$interval
   look
   if [ -z "$fault" ]; then
-    if [ $((passes += 1)) -lt "$ready_after" ]; then : >"$flag"; else rm -f "$flag" && note_if_ready; fi
+    if [ $((passes += 1)) -lt "$ready_after" ]; then true >"$flag"; else rm -f "$flag" && note_if_ready; fi
     failures=0
     [ -e "$flag" ] || [ -z "$until_ready" ] || exit 0
   else
     # Until the first answer, look often: that is when someone is waiting.
     passes=0 pause=${settled:-1}
     # A full disk has room for the flag, if not for the words.
-    { printf '%s\n' "$fault" >"$job/fault.$2" && mv -f "$job/fault.$2" "$flag"; } || : >"$flag"
+    { printf '%s\n' "$fault" >"$job/fault.$2" && mv -f "$job/fault.$2" "$flag"; } || true >"$flag"
     count_failure
   fi
   [ -e "$flag" ] || settled=$interval
