@@ -69,7 +69,7 @@ def _with_mig(gpus: list[Gpu], facts: Facts) -> list[Gpu]:
     """A driver from before MIG refuses the question."""
     if facts.get("mig.status") == [HUNG]:
         raise TimeoutError
-    split = re.findall(r"(GPU-\S+), Enabled\b", "\n".join(facts.get("mig", [])))
+    split = [line.partition(",")[0] for line in facts.get("mig", []) if ", Enabled" in line]
     return [gpu._replace(mig=gpu.id in split) for gpu in gpus]
 
 

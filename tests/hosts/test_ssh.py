@@ -87,6 +87,14 @@ def test_neither_the_login_shell_nor_its_chatter_changes_a_script(name):
 
 
 @pytest.mark.needs("sshd")
+@pytest.mark.parametrize("stream", [1, 2])
+def test_endless_output_is_given_up_and_its_host_is_not(shell, monkeypatch, stream):
+    monkeypatch.setattr("reconciler.hosts.ssh.shell.LONGEST_ANSWER", 2**20)
+    assert "printed over 1 MiB" in failure(shell, f"while echo {'x' * 999}; do :; done >&{stream}", timeout=60).message
+    assert shell.run("echo on").stdout == b"on\n"
+
+
+@pytest.mark.needs("sshd")
 def test_an_account_without_a_shell_is_an_error_and_not_an_empty_answer():
     with SshHost(config=["ForceCommand echo Your password has expired"]) as host:
         assert "password has expired" in failure(SshShell(host.address)).message

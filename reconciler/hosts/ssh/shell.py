@@ -22,6 +22,7 @@ from reconciler.hosts.ssh.connection import FAULTS, Connection
 
 MAX_SESSIONS = 4  # sshd allows ten on a connection, and frees them a little after we do
 MAX_COMMAND = 100_000  # Linux limits one argument to 128 KiB
+LONGEST_ANSWER = 256 * 2**20  # bytes, as all of it is held in memory
 CHUNK = 32768
 _STREAM_WINDOW, _STREAM_PACKET = 8 * 2**20, 2**17
 BEGIN = "--reconciler-output--"  # whatever comes before it is from the user's login files
@@ -151,6 +152,8 @@ class SshShell:
             if (left := exchange.deadline - time.monotonic()) <= 0:
                 raise self._abandon(channel, exchange.leader(), limit)
             wait([result], left)
+        if exchange.is_flooded:
+            raise self._error(f"printed over {LONGEST_ANSWER >> 20} MiB; see that no login file there prints in a loop")
         with suppress(*FAULTS):
             if result.result().status >= 0:
                 return result.result()
@@ -193,6 +196,7 @@ class _Exchange:
         self._channel, self._limit, self._rate = channel, limit, rate
         self._stdout: list[bytes] = []
         self.deadline = time.monotonic() + limit
+        self.is_flooded = False
 
     def leader(self) -> int | None:
         found = re.search(rb":(\d+) " + BEGIN.encode(), b"".join(self._stdout))
@@ -217,7 +221,12 @@ class _Exchange:
             self._channel.shutdown_write()
 
     def _drain(self, receive: Callable[[int], bytes], chunks: list[bytes]) -> bytes:
+        size = 0
         while chunk := receive(1 << 20):
+            if (size := size + len(chunk)) > LONGEST_ANSWER:
+                self.is_flooded = True
+                self._channel.close()
+                break
             chunks.append(chunk)
             self._earn(len(chunk))
         return b"".join(chunks)
