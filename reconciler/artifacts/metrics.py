@@ -2,7 +2,7 @@
 
 import json
 
-from reconciler.artifacts.mover import LARGEST_METRICS
+from reconciler.artifacts.mover.sending import LARGEST_METRICS
 from reconciler.core.model.outputs import Metric
 
 # They are kept in the state, for each member of a sweep.

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from reconciler.artifacts.archive import Damaged, digest_of, part_range
 from reconciler.artifacts.errors import TransferFailed
 from reconciler.artifacts.metrics import read_metrics
-from reconciler.artifacts.mover import verified
+from reconciler.artifacts.mover.sending import verified
 from reconciler.artifacts.objects import SignedPut
 from reconciler.artifacts.places import Outbox, Packed, Part
 from reconciler.artifacts.store import ArtifactStore, JobRecord, key_of

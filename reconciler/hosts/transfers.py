@@ -13,9 +13,10 @@ from typing import IO, Any
 
 from pydantic import TypeAdapter
 
-from reconciler.artifacts import archive, mover
+from reconciler.artifacts import archive
 from reconciler.artifacts.bucket import scratch_file
 from reconciler.artifacts.errors import OutputsGone, TransferFailed
+from reconciler.artifacts.mover.sending import describe, metrics_in
 from reconciler.artifacts.objects import SignedPut
 from reconciler.artifacts.places import Download, Packed, Part
 from reconciler.content import Content
@@ -28,6 +29,7 @@ from reconciler.hosts.tars import Member, Tar
 LIBRARY = ("lay", "transfers")  # for `scripts.assemble`
 MOMENT = 2.0  # seconds that a call waits for work that goes on without it
 _SILENCE = 600  # a disk, or a bucket at our end, may take long over one part
+_MOVER = ("box", "signed_urls", "sending", "fetching", "main")
 _MOST_BYTES = 2**60
 _END = "end-of-answer"
 
@@ -52,9 +54,10 @@ def urls_document(downloads: Mapping[str, Download]) -> bytes:
 
 @cache
 def _mover() -> str:
-    first, second = (resources.files("reconciler.artifacts").joinpath(f"{name}.py") for name in ("archive", "mover"))
-    own_imports = r"^from __future__ .*|^from reconciler\S+ import \([^)]*\)"
-    return first.read_text() + re.sub(own_imports, "", second.read_text(), flags=re.MULTILINE)
+    folder = resources.files("reconciler.artifacts")
+    rest = "".join(folder.joinpath("mover", f"{name}.py").read_text() for name in _MOVER)
+    own_imports = r"^from (__future__|reconciler\S+) import (\([^)]*\)|.*)"
+    return folder.joinpath("archive.py").read_text() + re.sub(own_imports, "", rest, flags=re.MULTILINE)
 
 
 @cache
@@ -168,7 +171,7 @@ class ShellOutbox(_Box):
             file.close()
             raise TransferFailed(f"cannot copy {path!r} into {self._scratch}, to be packed: {error}") from None
         self._here.append((file, packed))
-        return mover.describe(packed, packed.read) | {"metrics": mover.metrics_in(packed, path)}
+        return describe(packed, packed.read) | {"metrics": metrics_in(packed, path)}
 
 
 def _bounded(count: int) -> int:

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.artifacts import archive
 from reconciler.artifacts.archive import FILE, FOLDER, LINK, Archive, Damaged, Entry, entries_at, header_of
-from reconciler.artifacts.mover import describe
+from reconciler.artifacts.mover.sending import describe
 from tests.hosts.transfers import tree
 from tests.testbed.memory_artifacts import archive_of
 

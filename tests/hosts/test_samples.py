@@ -32,7 +32,9 @@ def sampled(rig, spec, condition):
 
 def sample_by_hand(folder, script, **variables):
     settings = assignments(job=folder, began=0, page_size=4096, **variables)
-    subprocess.run(["sh", "-c", assemble("base", "state", "amd", "gpu_figures", "samples") + settings + script], check=False)
+    subprocess.run(
+        ["sh", "-c", assemble("base", "state", "amd", "gpu_figures", "samples") + settings + script], check=False
+    )
     return read_samples((folder / "metrics").read_bytes())
 
 
