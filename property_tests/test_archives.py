@@ -7,7 +7,8 @@ import posixpath
 import tarfile
 from pathlib import Path
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from property_tests.damage import damaged
@@ -97,6 +98,71 @@ def test_bytes_with_the_right_checksum_are_refused_unless_we_would_write_them(ch
     except Damaged:
         return
     assert bytes_of(found) == data
+
+
+def tar_of(*names, dialect=tarfile.GNU_FORMAT):
+    """The first is a folder."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=dialect) as tar:
+        for number, name in enumerate(names):
+            member = tarfile.TarInfo(name)
+            member.type, member.size = (FILE, 1) if number else (FOLDER, 0)
+            tar.addfile(member, io.BytesIO(b"x"))
+    return file.getvalue()
+
+
+def repacked(folder, data):
+    (folder / "tar").write_bytes(data)
+    packed = Archive(archive.entries_in_tar(os.fsencode(folder / "tar")))
+    data = b"".join(packed.read(0, packed.size))
+    found = archive.walk([data], archive.checksum_of([data]))
+    return [one.name for one in found if isinstance(one, Entry)], packed.left_out
+
+
+def test_a_tar_that_is_cut_short_or_has_a_damaged_header_never_passes_for_fewer_files(tmp_path):
+    whole = tar_of("d", "d/a", "d/b")
+    cut = (whole[:end] for end in range(128, 6 * 512, 128))
+    for data in (*cut, *(whole[:1536] + header + whole[2048:] for header in (bytes(512), b"x" * 512))):
+        with pytest.raises(Damaged):
+            repacked(tmp_path, data)
+    assert repacked(tmp_path, whole[: 6 * 512]) == ([b"output", b"output/a", b"output/b"], [])
+
+
+def test_a_name_that_no_reader_would_take_is_left_out(tmp_path):
+    longest = "n" * (4095 - len("output/"))
+    names, left_out = repacked(tmp_path, tar_of("d", f"d/{longest}", f"d/{longest}n"))
+    assert (len(names), left_out) == (2, [f"/{longest}n".encode()])
+
+
+FIELDS = [
+    b"\xff" * 12,
+    b"\xff" * 10 + b"\xfe\0",
+    b"\x80" + b"\x7f" * 11,
+    b"-0000001000",
+    *(bytes([one]) for one in b"SxL1/\0"),
+]
+
+
+@settings(max_examples=examples(300))
+@given(
+    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
+    st.sampled_from(range(0, 7 * 512, 512)),
+    st.sampled_from([0, 1, 12, 124, 156, 157]),
+    st.sampled_from(FIELDS),
+)
+@example(tarfile.GNU_FORMAT, 512, 124, b"\xff" * 10 + b"\xfe\0")  # its size leads back to its own header
+def test_any_tar_is_refused_or_gives_an_archive_that_can_be_read(tmp_path_factory, dialect, block, at, odd):
+    data = bytearray(tar_of("d", "d/a", "d/" + "n" * 120, dialect=dialect))
+    data[block + at : block + at + len(odd)] = odd
+    if b"ustar" in data[block : block + 512]:
+        data[block + 148 : block + 156] = b" " * 8
+        data[block + 148 : block + 156] = b"%06o\0 " % sum(data[block : block + 512])
+    (path := tmp_path_factory.getbasetemp() / "tar").write_bytes(data)
+    try:
+        entries = archive.entries_in_tar(os.fsencode(path))
+    except Damaged:
+        return
+    if Archive(entries).entries:
+        assert list(archive.walk([packed := bytes_of(entries)], archive.checksum_of([packed])))
 
 
 @settings(max_examples=examples(50))

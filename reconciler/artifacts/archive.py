@@ -12,7 +12,10 @@ import os
 import stat
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
 
 # An archive is stored in parts of this size, which keeps each under S3's limit on one PUT. Digests depend on it.
 PART = 256 * 2**20
@@ -202,9 +205,26 @@ def entries_at(path: bytes) -> Iterator[Entry]:
             yield Entry(name, b"other")
 
 
-def entries_in_tar(path: bytes) -> Iterable[Entry]:
-    """Of what any `tar` made of one file or folder."""
+def _members_of(path: bytes) -> Iterator[TarInfo]:
+    """tarfile takes a header that is damaged or missing for the end, and goes round for ever on a negative size."""
     import tarfile
+
+    try:
+        with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
+            for member in tar:
+                if member.size < 0 or tar.offset <= member.offset:
+                    raise Damaged("a header in it is wrong")
+                yield member
+            file.seek(tar.offset)
+            rest = file.read(CHUNK)
+    except (tarfile.TarError, ValueError, OverflowError, LookupError, MemoryError, RecursionError) as error:
+        raise Damaged(f"it is not a whole tar: {error}") from None
+    if len(rest) < _BLOCK or rest.strip(b"\0"):
+        raise Damaged("it is cut short, or a header in it is wrong")
+
+
+def entries_in_tar(path: bytes) -> Iterable[Entry]:
+    """Of what any `tar` made of one file or folder. Raises Damaged."""
 
     def name_of(text: str) -> bytes:
         steps = [step for step in text.encode(errors="surrogateescape").split(b"/") if step not in (b"", b".")]
@@ -212,20 +232,23 @@ def entries_in_tar(path: bytes) -> Iterable[Entry]:
 
     found: dict[bytes, Entry] = {}
     top = None
-    with tarfile.open(os.fsdecode(path), "r:", encoding="utf-8") as tar:
-        for member in tar:
-            own = name_of(member.name)
-            top = own if top is None else top
-            below = own[len(top) :] if (own + b"/").startswith(top + b"/") else b"/" + own
-            name = ROOT + below if own else ROOT
-            if member.isreg() and not member.issparse():
-                found[own] = Entry(name, FILE, bool(member.mode & 0o100), member.size, b"", path, member.offset_data)
-            elif member.islnk() and name_of(member.linkname) in found:
-                found[own] = found[name_of(member.linkname)]._replace(name=name)
-            elif member.issym():
-                found[own] = Entry(name, LINK, target=member.linkname.encode(errors="surrogateescape"))
-            else:
-                found[own] = Entry(name, FOLDER if member.isdir() else b"other")
+    for member in _members_of(path):
+        own, target = name_of(member.name), member.linkname.encode(errors="surrogateescape")
+        top = own if top is None else top
+        below = own[len(top) :] if (own + b"/").startswith(top + b"/") else b"/" + own
+        name = ROOT + below if own else ROOT
+        if max(len(name), len(target)) >= _LONGEST_NAME or b"\0" in name + target:
+            found[own] = Entry(name, b"other")  # or nothing could read the archive
+        elif member.isreg() and not member.issparse():
+            found[own] = Entry(name, FILE, bool(member.mode & 0o100), member.size, b"", path, member.offset_data)
+        elif member.islnk() and name_of(member.linkname) in found:
+            found[own] = found[name_of(member.linkname)]._replace(name=name)
+        elif member.issym():
+            found[own] = Entry(name, LINK, target=target)
+        else:
+            found[own] = Entry(name, FOLDER if member.isdir() else b"other")
+    if len({entry.name for entry in found.values()}) < len(found):
+        raise Damaged("it holds more than one file or folder")
     return found.values()
 
 

@@ -4,7 +4,6 @@ import json
 import posixpath
 import re
 import shlex
-import tarfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import resources
@@ -167,7 +166,10 @@ class ShellOutbox(_Box):
             file.seek(0)
             # It has no name, so that it goes even if this process is killed.
             packed = archive.Archive(archive.entries_in_tar(b"/dev/fd/%d" % file.fileno()) if is_there else ())
-        except (OSError, tarfile.TarError, TransferFailed) as error:
+        except archive.Damaged as error:
+            file.close()
+            raise TransferFailed(f"the copy of {path!r} that was made there is damaged: {error}") from None
+        except (OSError, TransferFailed) as error:
             file.close()
             raise TransferFailed(f"cannot copy {path!r} into {self._scratch}, to be packed: {error}") from None
         self._here.append((file, packed))
