@@ -58,8 +58,11 @@ class Bucket(ABC):
         except ReconcilerError:
             raise
         except Exception as error:  # each SDK, its HTTP client and its credential providers have families of their own
-            cause = str(error).partition(": ('Request failed")[0]
-            raise StoreFailed(f"cannot {verb} {key} in the artifact store {self.location}: {cause}") from None
+            cause = str(error).partition(": ('Request failed")[0].rstrip(". ")
+            raise StoreFailed(
+                f"cannot {verb} {key} in the artifact store {self.location}: {cause}; "
+                "check the bucket in the settings, and the credentials"
+            ) from None
 
     @contextmanager
     def _spooled(self, chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
@@ -69,7 +72,7 @@ class Bucket(ABC):
                 file.flush()
             except OSError as error:
                 raise ArtifactError(
-                    f"cannot write in {self._scratch}, on the way to {self.location}: {error}"
+                    f"cannot write in {self._scratch}, on the way to {self.location}: {error}; make room there"
                 ) from None
             file.seek(0)
             yield file

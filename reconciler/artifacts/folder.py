@@ -90,4 +90,6 @@ class FolderObjects:
             yield self._folder / key
         except OSError as error:
             cause = error.strerror or error
-            raise StoreFailed(f"cannot {verb} {key} in the artifact store {self._folder}: {cause}") from None
+            raise StoreFailed(
+                f"cannot {verb} {key} in the artifact store {self._folder}: {cause}; check its room and its rights"
+            ) from None

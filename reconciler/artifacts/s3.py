@@ -97,7 +97,9 @@ class S3Objects(Bucket):
                     Bucket=self._name, Delete={"Objects": [{"Key": self._prefix + key} for key in batch]}
                 )
             for error in reply.get("Errors", ()):
-                raise StoreFailed(f"cannot delete s3://{self._name}/{error['Key']}: {error['Message']}")
+                raise StoreFailed(
+                    f"cannot delete s3://{self._name}/{error['Key']}: {error['Message']}; check the rights"
+                )
 
     def sign_put(self, key: str, checksum: str) -> SignedPut:
         encoded = base64.b64encode(bytes.fromhex(checksum)).decode()

@@ -87,7 +87,9 @@ class ArtifactStore:
             raise self._bad(output, error) from None
         except OSError as error:
             where = os.fsdecode(error.filename2) if error.filename2 else folder / output.path
-            raise ArtifactError(f"cannot write {where}: {error.strerror or error}") from None
+            raise ArtifactError(
+                f"cannot write {where}: {error.strerror or error}; choose another folder with --to"
+            ) from None
 
     def checked(self, output: Output) -> Iterator[bytes]:
         """Its archive. Only if this ends without raising is that right, and safe for any `tar` to unpack."""

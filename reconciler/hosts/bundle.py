@@ -182,7 +182,7 @@ def _masking(payload: Payload) -> Files:
 
 def _container(job: JobSpec, image: str, payload: Payload, deployment: str) -> tuple[str, Files]:
     if image.startswith("-"):
-        raise InvalidJob(f"{image!r} is not the name of an image")
+        raise InvalidJob(f"{image!r} is not the name of an image; write it as REGISTRY/NAME:TAG")
     env_file, exports, env_options = environment.container_env(job, payload)
     files: Files = {"secret/env": env_file, "secret/exports": exports}
     if job.script:

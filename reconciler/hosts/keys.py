@@ -57,7 +57,9 @@ class DeploymentKey:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise ReconcilerError(f"cannot read the SSH key {self._file}: {error.strerror}") from None
+            raise ReconcilerError(
+                f"cannot read the SSH key {self._file}: {error.strerror}; check the rights there"
+            ) from None
 
     def public(self) -> str:
         """`<type> <base64>`. Generates the key if there is none."""
@@ -95,7 +97,9 @@ class DeploymentKey:
                 with suppress(FileExistsError):
                     os.link(draft.name, self._file)
         except OSError as error:
-            raise ReconcilerError(f"cannot write the SSH key {self._file}: {error.strerror}") from None
+            raise ReconcilerError(
+                f"cannot write the SSH key {self._file}: {error.strerror}; check the rights there"
+            ) from None
 
 
 def _key_text(given: str) -> str:
@@ -107,7 +111,8 @@ def _key_text(given: str) -> str:
     except OSError as error:
         # The value may be a mangled key, so it is not repeated.
         raise ReconcilerError(
-            f"{VARIABLE} is neither the text of a private key nor the path of a readable file ({error.strerror})"
+            f"{VARIABLE} is neither the text of a private key nor the path of a readable file ({error.strerror}); "
+            "correct it, or unset it"
         ) from None
 
 

@@ -117,7 +117,7 @@ def test_a_store_that_fails_loses_nothing_and_a_deleted_folder_is_gone(rigs, her
     (tmp_path / "store/objects").write_text("in the way")
     outcome = here.settle(spec)
     assert isinstance(outcome, Refused)
-    assert f"in the artifact store {tmp_path}/store: Not a directory" in outcome.message
+    assert f"in the artifact store {tmp_path}/store: Not a directory; check its" in outcome.message
     assert isinstance(here.look(spec), Refused)
     (tmp_path / "store/objects").unlink()
     assert here.look(spec).result.cause == "gone"

@@ -135,7 +135,7 @@ def test_a_failed_login_says_what_was_wrong_with_the_key(host, jump, tmp_path):
     (tmp_path / "junk").write_text("hunter2")
     cases = {
         None: "there is no key",
-        str(jump.identity_file): "was refused",
+        str(jump.identity_file): "was refused; check `user` and `identity_file`",
         str(tmp_path / "missing"): "missing cannot be read",
         str(tmp_path / "junk"): "junk is not an Ed25519",
     }

@@ -24,7 +24,7 @@ def judge_silence(problem: Unreadable) -> Finding:
     if problem.cause == "host-key":
         return Finding("keys", "failed", problem.message)
     if problem.cause == "credentials":
-        return Finding("credentials", "failed", advised(problem.message, "check `user` and `identity_file`"))
+        return Finding("credentials", "failed", problem.message)
     return Finding("network", "failed", advised(problem.message, "check that it is up, and that `ssh` reaches it"))
 
 

@@ -9,7 +9,7 @@ import paramiko
 
 from reconciler.core.model.reports import Unreadable
 from reconciler.errors import ReconcilerError
-from reconciler.hosts.keys import UnusableKey
+from reconciler.hosts.keys import VARIABLE, UnusableKey
 from reconciler.hosts.protocol import ShellError
 from reconciler.hosts.ssh.config import DEFAULT_IDENTITIES, Route
 from reconciler.hosts.ssh.identities import CERTIFICATE, Identity, agent_identities, identity_of, public_blob
@@ -43,6 +43,9 @@ def log_in(transport: paramiko.Transport, route: Route, deployment_key: KeySourc
             return
         notes.append(f"{name} is not enough without a second factor")
     reasons = "; ".join(notes) or "there is no key; set `identity_file` or add one to the SSH agent"
+    if not any(";" in note or "`" in note for note in notes or [reasons]):  # those say what to do themselves
+        is_cloud = route.address.deployment_key
+        reasons += f"; if it lasts, check {VARIABLE}" if is_cloud else "; check `user` and `identity_file`"
     raise ShellError(Unreadable(f"cannot log in to {route}: {reasons}", "credentials"))
 
 

@@ -63,7 +63,7 @@ def examine_artifacts(adapters: LiveAdapters) -> Iterator[Finding]:
         store = adapters.artifact_store()
         store.record("doctor")
     except ArtifactError as error:
-        yield judge_reading(Unreadable(str(error)))
+        yield Finding("access", "failed", str(error))
         return
     yield Finding("access", "ok", f"outputs go to {store.location}")
     yield from judge_writing(None if "://" in store.location else _folder(Path(store.location)))
