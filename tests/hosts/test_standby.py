@@ -15,7 +15,7 @@ from reconciler.core.model.requests import Limits, Secret, Share
 from reconciler.hosts.host import ShellHost
 from reconciler.hosts.protocol import Payload
 from reconciler.hosts.ssh.shell import SshShell
-from tests.hosts.jobs import FOREVER, Rig, command_lines_holding, files_holding, is_alive, job
+from tests.hosts.jobs import FOREVER, Rig, command_lines_holding, files_holding, is_alive, job, start_as_released
 from tests.testbed.disks import fill, mounted
 from tests.testbed.gpus import nvidia_smi
 from tests.testbed.processes import eventually
@@ -68,6 +68,18 @@ def machine(tmp_path):
         machine = Machine(server, tmp_path / "roots/acme")
         with closing(machine.host):
             yield machine
+
+
+def test_a_line_starts_behind_a_job_of_the_first_release(machine):
+    go = machine.server.home / "go"
+    start_as_released(machine, old := job(f"until [ -e {go} ]; do sleep 0.02; done"))
+    eventually((machine.folder(old) / "running").exists)
+    first = machine.standby(old)
+    second = machine.standby(old, first)
+    assert machine.runs(first) == 0
+    go.touch()
+    assert (machine.ended(second).exit_code, machine.runs(first), machine.runs(second)) == (0, 1, 1)
+    machine.await_quiet()
 
 
 def test_a_withdrawal_that_races_with_the_start_tells_the_truth(machine):

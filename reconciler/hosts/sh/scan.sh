@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2030,SC2031
 # Starts the standbys whose turn has come. No process waits for one: whoever lines it up scans afterwards, and so does
-# whoever writes a verdict, so of the two at least one sees the other.
+# whoever writes a verdict, so of the two at least one sees the other. A job of the first release does not scan, so
+# there `follow_old_jobs` leaves a process that does.
 # A standby is the folder `standby` in its job's. There, `order` holds the boot in which it was lined up, and then a
 # line of "needs ID" or "after ID" for each job that it waits for.
 

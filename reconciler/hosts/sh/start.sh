@@ -63,6 +63,16 @@ register() {
     { mv "$upload" "$job/" || [ -d "$job/standby" ] || [ -e "$job/claim" ]; }
 }
 
+# The first release's supervisor does not scan as its job ends. Its jobs are those with no starter.
+follow_old_jobs() {
+  for other in $order; do
+    ahead=$root/jobs/$other
+    { [ -d "$ahead/spec" ] && [ ! -e "$ahead/spec/starter.sh" ]; } || continue
+    [ -s "$ahead/verdict" ] || lives "$ahead/scanner" ||
+      (cd / && session detach sh "$job/standby/starter.sh" "$job" "$ahead" 2>&1 </dev/null) | cat >&2
+  done
+}
+
 # The arguments are its id, the jobs that it waits for, what its starter has to know, and those of `receive`.
 line_up() {
   id=$1 job=$root/jobs/$1 order=$2 checks=$3 && shift 3
@@ -78,6 +88,6 @@ line_up() {
   fi
   # Either may have come during the upload.
   if has_tombstone "$job"; then discard_files; elif [ -d "$job/spec" ]; then rm -rf "$job/standby"; fi
-  ! is_standby || scan
+  ! is_standby || { follow_old_jobs; scan; }
   report "$id"
 }

@@ -3,6 +3,15 @@
 job=$1
 root=${job%/jobs/*} upload=$job/standby
 
+# With $2, it only scans in place of the first release's supervisor, once the job in that folder has ended.
+if [ -n "$2" ]; then
+  identify $$ && put "$2/scanner" "$identity" || exit
+  exec >/dev/null 2>&1
+  while [ -e "$2/claim" ] && [ ! -s "$2/verdict" ] && [ ! -e "$2/collected" ]; do sleep 1; done
+  scan
+  exit
+fi
+
 say() { printf '%s %s\n' "$1" "$2"; }
 
 give_up() {
