@@ -230,6 +230,7 @@ def test_jobs_that_the_release_started_take_part_in_all_that_is_new(release, tea
     assert unsampled["samples"] == [] and "earlier release" in unsampled["note"]
 
     team.gate.touch()
+    eventually(lambda: "behind" in team.ran(), "the host to start it, with no pass")
     pass_until(now, ahead="done", behind="done", yielding="done")
     assert team.ran() == ["ahead", "behind", "limited", "stopped", "urgent", "yielding", "yielding"]
     assert list(hosts["ahead"].home.glob(".reconciler/*/*/jobs/ahead-*/collected"))
