@@ -1,5 +1,6 @@
 """What we pack reads back the same, and no other bytes get further than an error."""
 
+import errno
 import io
 import json
 import os
@@ -48,6 +49,15 @@ def read(path):
     return {inner.name: read(inner) for inner in path.iterdir()} if path.is_dir() else path.read_bytes()
 
 
+def is_a_loop(path):
+    """It leads nowhere, though `realpath` makes a path of it."""
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
+
+
 def bytes_of(entries):
     packed = Archive(entries)
     return b"".join(packed.read(0, packed.size))
@@ -82,8 +92,8 @@ def test_nothing_in_an_archive_leads_outside_its_folder(tmp_path_factory, entrie
         return
     assert (os.listdir(folder), os.listdir(folder / "to")) == (["to"], ["out"])
     for parent, folders, files in os.walk(folder / "to/out"):
-        for name in (*folders, *files):
-            assert Path(os.path.realpath(Path(parent, name))).is_relative_to(folder / "to/out")
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            assert is_a_loop(path) or Path(os.path.realpath(path)).is_relative_to(folder / "to/out")
 
 
 @settings(max_examples=examples(300))
