@@ -22,7 +22,7 @@ from reconciler.loop.planning import plan_with_stock
 from reconciler.loop.preview import look, preview_on, state_has_moved
 from reconciler.loop.usage import usage_by_day, with_spending
 from reconciler.loop.workspace import Workspace
-from reconciler.spec.desired import Desired, Sweep
+from reconciler.spec.desired import Desired
 from reconciler.spec.loaded import Loaded
 from reconciler.state import Database, StateAddress, read_state
 
@@ -57,9 +57,6 @@ class Deployed:
     @property
     def applied(self) -> Desired:
         return self.workspace.last_good(self.database) or self.desired
-
-    def sweep(self, name: str) -> Sweep | None:
-        return self.applied.sweeps.get(name) or self.desired.sweeps.get(name)
 
     def world(self, desired: Desired, refresh: bool, everywhere: bool = False) -> tuple[Desired, World, LiveAdapters]:
         adapters = self.workspace.connect(desired, self.address)

@@ -15,7 +15,14 @@ from reconciler.errors import ReconcilerError
 from reconciler.loop.inspect import Deployed, deployed
 from reconciler.loop.log_lines import Lines
 from reconciler.loop.log_streams import SLOW_POLL, Logs, Say
-from reconciler.loop.lookup import Wanted, is_next_attempt, parts_wanted, sent_parts, started_from_standby
+from reconciler.loop.lookup import (
+    Wanted,
+    is_next_attempt,
+    members_named,
+    parts_wanted,
+    sent_parts,
+    started_from_standby,
+)
 from reconciler.loop.workspace import Workspace
 
 
@@ -33,8 +40,8 @@ class LogPrinter:
             for turn in count():
                 with deployed(self._workspace) as here:
                     if turn == 0:
-                        sweep = here.sweep(run)
-                        left, self._is_sweep = [*sweep.members] if sweep else [run], sweep is not None
+                        members = members_named(here, run)
+                        left, self._is_sweep = members or [run], members is not None
                         adapters = self._workspace.connect_apart(here.applied, here.address)
                         stack.callback(adapters.hang_up)
                         stack.enter_context(closing(self._lines))

@@ -13,6 +13,7 @@ from reconciler.core.views.lookup import Part, job_if_started, jobs_of_attempt, 
 from reconciler.errors import ReconcilerError
 from reconciler.loop.inspect import Deployed
 from reconciler.loop.observe import elsewhere
+from reconciler.loop.results import former_members
 
 
 class Wanted(NamedTuple):
@@ -27,6 +28,14 @@ class Wanted(NamedTuple):
     @property
     def is_of_one(self) -> bool:
         return self.rank is not None or self.replica is not None
+
+
+def members_named(here: Deployed, name: str) -> list[str] | None:
+    """None unless it is a sweep, in git or no longer."""
+    if sweep := here.applied.sweeps.get(name) or here.desired.sweeps.get(name):
+        return [*sweep.members]
+    is_run = name in here.applied.runs or name in here.desired.runs
+    return None if is_run else [*former_members(name, here.database)] or None
 
 
 def started_from_standby(here: Deployed, records: Records, runs: Collection[str]) -> dict[str, list[Job]]:

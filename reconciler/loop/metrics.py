@@ -12,13 +12,13 @@ from reconciler.hosts.samples import read_samples
 from reconciler.loop.inspect import Deployed
 from reconciler.loop.live_adapters import LiveAdapters
 from reconciler.loop.log_streams import Logs
-from reconciler.loop.lookup import Wanted, parts_wanted, sent_parts, started_from_standby
+from reconciler.loop.lookup import Wanted, members_named, parts_wanted, sent_parts, started_from_standby
 
 
 def metrics_of(here: Deployed, wanted: Wanted) -> list[JobMetrics]:
     """Of a sweep, those members that have such a job. Raises if there is none at all."""
-    sweep = here.sweep(wanted.run)
-    names = [*sweep.members] if sweep else [wanted.run]
+    members = members_named(here, wanted.run)
+    names = members or [wanted.run]
     records = here.database.load(names)
     started, parts, problems = started_from_standby(here, records, set(names)), [], []
     for name in names:
@@ -29,7 +29,7 @@ def metrics_of(here: Deployed, wanted: Wanted) -> list[JobMetrics]:
         except ReconcilerError as error:
             problems.append(str(error))
     if not parts:
-        raise ReconcilerError(f"no member of {wanted.run} has such a job: " * bool(sweep) + problems[0])
+        raise ReconcilerError(f"no member of {wanted.run} has such a job: " * bool(members) + problems[0])
     adapters = here.workspace.connect_apart(here.applied, here.address)
     try:
         return adapters.each(partial(_read, Logs(here.applied, records, adapters), adapters), parts)

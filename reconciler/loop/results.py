@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from reconciler.core.derived.targets import suggestion
 from reconciler.core.model.plans import Plan, World
+from reconciler.core.model.records import RunRecord
 from reconciler.core.model.results import Results
 from reconciler.core.model.views import RunView
 from reconciler.core.views.results import Member, results
@@ -14,16 +15,19 @@ from reconciler.spec.desired import Desired
 from reconciler.state import Database
 
 
+def former_members(name: str, database: Database) -> Mapping[str, RunRecord]:
+    """Of a sweep that has left git. Empty if a task has had its name since."""
+    members, tasks = database.members_of(name), database.runs_named([name]).values()
+    newest = max((one.submitted_at for one in members.values()), default=0)
+    return members if all(task.submitted_at < newest for task in tasks) else {}
+
+
 def members_of(name: str, desired: Desired, database: Database) -> list[Member]:
     """One that has left git, or never was there, is known by its records."""
     values = desired.sweeps[name].members if name in desired.sweeps else {name: {}}
     records = database.runs_named(values)
     if name not in desired.sweeps and name not in desired.runs:
-        # A task may have become a sweep, or the other way round.
-        if (former := database.members_of(name)) and all(
-            record.submitted_at < max(one.submitted_at for one in former.values()) for record in records.values()
-        ):
-            records = former
+        records = former_members(name, database) or records
         values = {key: record.matrix for key, record in records.items()}
     if not values:
         known = {f"run/{one}" for one in (*desired.sweeps, *desired.runs)}
