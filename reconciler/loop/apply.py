@@ -47,6 +47,7 @@ class Writer:
     on_event: Callable[[Event], None] = lambda event: None
     on_status: Callable[[Status], None] | None = None
     sender: Sender = field(default_factory=Sender)
+    failures: dict[tuple[str, str, str], str] = field(default_factory=dict)  # how each call last failed
 
     def run(self, request_for: Callable[[Session], PassRequest]) -> PassResult:
         for _ in range(_RESTARTS):
@@ -55,6 +56,17 @@ class Writer:
             except StateMoved:
                 continue
         return self._once(request_for)
+
+    def pass_on(self, event: Event) -> None:
+        """A call that fails in the same way in pass after pass is shown once."""
+        call = event.kind, event.target, event.reason
+        if event.outcome == "done":
+            self.failures.pop(call, None)
+        elif self.failures.get(call) == event.message:
+            return
+        else:
+            self.failures[call] = event.message
+        self.on_event(event)
 
     def _once(self, request_for: Callable[[Session], PassRequest]) -> PassResult:
         workspace, address = self.workspace, self.address
@@ -66,7 +78,7 @@ class Writer:
             with write_state(address, self.operation, create=self.create_state, lock_timeout=lock_timeout) as session:
                 request = replace(
                     request_for(session),
-                    on_event=self.on_event,
+                    on_event=self.pass_on,
                     last_good=lambda: workspace.last_good(session.database),
                 )
                 secrets = workspace.secrets_of(request.desired)

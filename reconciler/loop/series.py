@@ -37,7 +37,8 @@ class Series:
             self.missed, self._outages = error, self._outages + 1
             if self._outages > _OUTAGES:
                 raise
-        changed = self.result.events and not self.missed
+        # A call that fails is no change, or it would be made again ten times a second.
+        changed = not self.missed and any(event.outcome == "done" for event in self.result.events)
         self.pause = FIRST_PAUSE if changed else min(self.pause * 1.3, LONGEST_PAUSE)
         if self.result.desired.commit != commit:
             self.workspace.forget()
