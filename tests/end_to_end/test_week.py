@@ -125,7 +125,7 @@ def test_a_weeks_work(lab):
     url = serve_the_best(lab, ann, timer)
     with lab.load_on(url) as answers:
         update_the_service(ann, timer, answers)
-        cordon_its_host_and_revert(lab, bob, timer, url)
+        cordon_a_host_and_revert(lab, bob, timer, url)
     assert answers.keys() == {f"v1 rate {BEST}", f"v2 rate {BEST}"}
 
     read_the_accounts(ann)
@@ -227,8 +227,7 @@ def mend_the_rack(lab, ann, timer, lost):
     (lab.disks[2] / "ballast").unlink()
     lab.hosts[1].start()
     lab.gate("tune").touch()
-    for member in lost:
-        ann.run("rerun", member["name"])
+    ann.run("rerun", "tune", "--failed")
     tick_until(timer, lambda runs: runs["best"]["status"] == "done")
     recovered = ["instance/rack-1", "instance/rack-2", *(f"run/{member['name']}" for member in lost)]
     assert [line.split(":")[0] for line in lab.heard() if line.startswith("resolved")] == [
@@ -267,20 +266,20 @@ def update_the_service(ann, timer, answers):
     tick_until(timer, lambda runs: answers[f"v2 rate {BEST}"] and is_served(runs))
 
 
-def cordon_its_host_and_revert(lab, bob, timer, url):
+def cordon_a_host_and_revert(lab, bob, timer, url):
+    """The first host has the gateway, and would have had the next replica."""
     bob.catch_up()
-    [endpoint] = bob.look()[1]["model"]["endpoints"]
-    [(number, host)] = [pair for pair in enumerate(lab.hosts) if f"//{pair[1].hostname}:" in endpoint["url"]]
     bob.git("revert", "--no-edit", "HEAD")
-    bob.edit("rack.dstack.yml", f"{host.hostname},", f"{host.hostname}, cordon: new fans,")
+    bob.edit("rack.dstack.yml", f"{lab.hosts[0].hostname},", f"{lab.hosts[0].hostname}, cordon: new fans,")
     bob.save("Take a host out")
+    warned = {(one["target"], one["code"]) for one in bob.json("plan", "--no-refresh")["notices"]}
+    assert ("gateway/front", "cordoned") in warned
     bob.publish()
     tick_until(timer, lambda runs: lab.ask(url).startswith("v1") and is_served(runs))
 
     machines, runs = bob.look()
-    cordoned = machines[f"rack-{number}"]
-    assert (cordoned["cordon"], cordoned["busy_blocks"], runs["model"]["url"]) == ("new fans", 0, url)
-    assert lab.heard() == []
+    assert (machines["rack-0"]["cordon"], machines["rack-0"]["busy_blocks"]) == ("new fans", 0)
+    assert (runs["model"]["url"], lab.heard()) == (url, [])
 
 
 def read_the_accounts(ann):
