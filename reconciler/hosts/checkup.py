@@ -26,8 +26,7 @@ def check_up(
     text = done.stdout.decode(errors="replace")
     facts = {key: value for key, _, value in (line.partition(" ") for line in text.splitlines())}
     if "end" not in facts or not re.fullmatch(r"\d{1,12}", facts.get("date", "")):
-        said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-        return Unreadable(f"a command on the host failed with status {done.status}: {said or 'no message'}")
+        return Unreadable(f"a command on the host {done.failure()}")
     date = int(facts["date"])
     return Checkup(
         clock_ahead=date - min(max(date, before), time.time()),  # it read its clock at some time during the call

@@ -298,6 +298,5 @@ class ShellHost:
             return error.problem
         _, greeted, output = result.stdout.partition(f"{_GREETING}\n".encode())
         if result.status or not greeted:
-            said = " ".join((result.stderr or result.stdout).decode(errors="replace").split())[-400:]
-            return Unreadable(f"a command on the host failed with status {result.status}: {said or 'no message'}")
+            return Unreadable(f"a command on the host {result.failure()}")
         return output

@@ -13,6 +13,7 @@ from reconciler.core.model.reports import HostReport, Unreadable
 from reconciler.core.model.requests import JobSpec, Limits, LineUp, Text
 
 SLOWEST_TRANSFER = 100_000  # bytes a second
+_LAST_WORDS = 400  # characters
 
 
 class ShellError(Exception):
@@ -31,6 +32,12 @@ class Completed(NamedTuple):
     status: int
     stdout: bytes
     stderr: bytes
+
+    def failure(self) -> str:
+        """Its status and its last words, in one line."""
+        said = " ".join((self.stderr or self.stdout).decode(errors="replace").split())
+        said = said if len(said) <= _LAST_WORDS else "... " + said[-_LAST_WORDS:].split(" ", 1)[-1]
+        return f"failed with status {self.status}: {said or 'no message'}"
 
 
 class Shell(Protocol):

@@ -77,8 +77,7 @@ class _Box:
             key, _, value = line.partition(" ")
             facts.setdefault(key, []).append(value)
         if done.status or _END not in facts:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-            raise TransferFailed(f"a command there failed with status {done.status}: {said or 'no message'}")
+            raise TransferFailed(f"a command there {done.failure()}")
         return facts
 
     def _in_background(self, verb: str, arguments: str = "", stdin: bytes = b"") -> Moving | dict[str, Any]:

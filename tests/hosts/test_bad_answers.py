@@ -40,6 +40,11 @@ def test_a_chatty_login_is_ignored_and_half_an_answer_is_not_believed(rigs):
     assert isinstance(rig.host.survey([]), Unreadable)
 
 
+def test_a_long_error_is_cut_between_words():
+    said = LocalShell().run(f"echo {'abcdefg ' * 99}last >&2; exit 3").failure()
+    assert said == f"failed with status 3: ... {'abcdefg ' * 49}last"
+
+
 def test_the_local_shell_gives_up_on_a_script_that_hangs():
     with pytest.raises(ShellError, match="did not answer"):
         LocalShell().run("sleep 600", timeout=0.1)
