@@ -28,9 +28,15 @@ _PARTS = (
     *(f"proxy_{part}" for part in ("program", "counters", "loading", "boot", "supervise", "calls")),
 )
 _SERVE = """new=sets/$(date +%s).$$
-(umask 077 && mkdir -p "$folder/$new" && cd "$folder/$new" && tar -xmof - && [ -e complete ]) ||
-{ rm -rf "${folder:?}/$new"; exit 1; }
+if said=$({ export LC_ALL=C && umask 077 && mkdir -p "$folder/$new" && cd "$folder/$new" &&
+tar -xmof - && [ -e complete ]; } 2>&1); then
 sh "$folder/$new/files/gateway.sh" "$folder" serve "$new" "$image" </dev/null || exit
+else
+rm -rf "${folder:?}/$new"
+case $said in *'No space'* | *uota*) cat >/dev/null ;; *) printf '%s\\n' "$said" >&2; exit 1 ;; esac
+echo 'no_room 1'
+echo "refused its machine's disk is full, so the gateway stays as it was; make room there"
+fi
 """
 
 

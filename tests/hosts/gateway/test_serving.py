@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 
 from reconciler.core.model.gateways import Grant, Proxy
-from reconciler.core.model.outcomes import Done, Unknown
+from reconciler.core.model.outcomes import Done, Refused, Unknown
 from reconciler.hosts.gateway import calls
 from reconciler.hosts.local import LocalShell
 from reconciler.hosts.ssh.shell import SshShell
 from tests.hosts.gateway.served import TOKEN, Apart, Served, closing, replicas, routes, served
 from tests.programs import program
+from tests.testbed.disks import fill, mounted
 from tests.testbed.gpus import install
 from tests.testbed.processes import eventually, free_port, run
 from tests.testbed.sshd import SshHost
@@ -193,3 +194,18 @@ def test_a_name_that_is_no_folders_is_refused(served):
     assert "cannot be the name" in served.refusal(gateway="../jobs")
     assert served.host.stop_serving("..").kind == "invalid"
     assert not served.root.exists()
+
+
+@pytest.mark.needs("Mounts")
+def test_a_full_disk_refuses_a_configuration_and_the_old_one_goes_on_serving(served, replicas):
+    with mounted(served.root, "4m"):
+        served.serve()
+        try:
+            ballast = fill(served.root)
+            outcome = served.host.serve(replace(served.config, revision="r2"), {"TEAM": TOKEN})
+            assert isinstance(outcome, Refused) and outcome.kind == "no-room", outcome
+            assert (served.ask(), served.report().proxy.revision) == (replicas[0].name, "r1")
+            ballast.unlink()
+            assert served.serve(revision="r2").proxy.revision == "r2"
+        finally:
+            served.close()
