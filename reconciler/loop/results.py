@@ -15,7 +15,7 @@ from reconciler.spec.desired import Desired
 from reconciler.state import Database
 
 
-def former_members(name: str, database: Database) -> Mapping[str, RunRecord]:
+def former_members(name: str, database: Database) -> dict[str, RunRecord]:
     """Of a sweep that has left git. Empty if a task has had its name since."""
     members, tasks = database.members_of(name), database.runs_named([name]).values()
     newest = max((one.submitted_at for one in members.values()), default=0)
