@@ -1,7 +1,10 @@
 """Only what allows it is pre-empted, for a higher priority, and no more than lets that start."""
 
+from dataclasses import replace
+
 from reconciler.core.model.outcomes import Done
 from reconciler.core.model.plans import Preempted
+from reconciler.core.plan import plan
 from reconciler.core.scheduler.tenants import Tenants
 from tests.core.helpers import MINUTE, acts, gpu, hosts, service, task, waits
 from tests.core.test_fair_order import batch
@@ -53,6 +56,31 @@ def test_each_of_several_runs_gets_its_own_room():
 def test_replicas_that_can_share_a_machine_make_room_on_one():
     web, scene = service(resources=gpu(1), replicas=2, priority=1), busy(RACK, *batch("ann", 8, preemptible=True))
     assert [len(preempted(scene, one)) for one in (web, web | {"commands": ["serve $PORT"]})] == [0, 2]
+
+
+def test_an_update_preempts_rather_than_stop_a_services_only_replica():
+    def stopped_for_an_update(replicas):
+        web = service(resources=gpu(1), replicas=replicas, priority=1, commands=["serve $PORT"])
+        others = batch("ann", 8 - replicas, preemptible=True)
+        scene = busy(RACK, web, *others).report("web", ready=True)
+        scene.after(1).commit(RACK, web | {"commands": ["serve --new $PORT"]}, *others)
+        for _ in range(replicas + 1):
+            scene.converge()
+            scene.report("web", ready=True)
+        assert len(scene.live("web")) == replicas
+        return ["web" if call.target == "run/web" else "other" for call in scene.calls if call.kind == "stop"]
+
+    assert stopped_for_an_update(replicas=1) == ["other", "web"]
+    assert stopped_for_an_update(replicas=2) == ["web", "web"]
+
+
+def test_nothing_is_preempted_on_a_machine_that_this_pass_has_no_key_to():
+    scene = busy(hosts("a", "b", blocks=8), yielding("aa", 8, priority=1), yielding("bb", 8))
+    scene.after(1).commit(*scene.documents, urgent(1))
+    world, keyless = scene.look(), scene.live("bb")[0].instance
+    assert plan(scene.desired, world, scene.offers, scene.now).preempted == (Preempted("bb", "urgent"),)
+    world = replace(world, hosts={key: one for key, one in world.hosts.items() if key != keyless})
+    assert plan(scene.desired, world, scene.offers, scene.now).preempted == (Preempted("aa", "urgent"),)
 
 
 def test_room_is_made_for_a_services_port_too():

@@ -54,8 +54,13 @@ class RoomMaker:
 
     def make_room(self, gang: Gang) -> Hold | None:
         run = gang.run
-        if run.name in self._holds.by_run or (isinstance(run, Service) and self._is_being_updated(run)):
+        if run.name in self._holds.by_run:
             return None
+        if isinstance(run, Service) and self._is_being_updated(run):
+            # Its old replicas make way for the new, but an only one would leave a gap.
+            has_one = sum(group.size for group in groups_by_fingerprint(self._draft, run).values()) == 1
+            hold = self._preempt(gang) if has_one and self._caps.could_start(gang) else None
+            return hold and self._kept(gang, hold)
         if fleets := self._fleets_where_large(gang):
             self._holds.large.add(run.name)
             self._note_leader(gang)
@@ -104,7 +109,6 @@ class RoomMaker:
         return sum(min((one.candidate.gpus_in(one.blocks) for one in machines), default=inf) for machines in suiting)
 
     def _is_being_updated(self, service: Service) -> bool:
-        """Its old replicas make way for the new."""
         groups = groups_by_fingerprint(self._draft, service)
         return not all(is_current(self._draft, job, groups) for job in replicas_of(self._draft, service))
 

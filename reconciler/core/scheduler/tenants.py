@@ -62,6 +62,8 @@ class Tenants:
             return Tenant(label.blocks, ends_by, False, is_leaving=True, job=job)
         run = None if draft.on_hold(f"run/{label.run}") else draft.desired.runs.get(label.run)
         as_written = self.of_run(run, label.blocks) if run else Tenant(label.blocks, inf, label.kind != "task")
+        if job.phase != "assigned" and draft.world.refreshed and not draft.world.answered(job.instance or ""):
+            as_written = as_written._replace(yields_above=inf)  # this pass has no key to stop it with
         has_run = draft.now - (draft.now if job.started_at is None else job.started_at)
         return as_written._replace(ends_by=max(as_written.ends_by - has_run, draft.now), port=label.port, job=job)
 
