@@ -379,3 +379,11 @@ def test_a_volume_whose_creation_got_no_answer_is_not_made_again_until_a_listing
         plan = scene.after(seconds).step()
         assert not requests(plan, "create-volume") and "watched for" in plan.waiting[0].message
     assert len(requests(scene.after(2 * MINUTE).step(), "create-volume")) == len(scene.disks) == 1
+
+
+def test_a_gateway_tunnels_to_a_replica_beside_it_where_machines_cannot_reach_each_other():
+    scene = Clouds(fleet(backends=["lambda"], nodes=2), gateway(fleet="pool"), service(replicas=2))
+    scene.converge()
+    scene.after(MINUTE).converge()
+    [home] = (one.name for one in scene.records.instances.values() if one.proxies)
+    assert {name for name, grants in scene.grants.items() if grants} == {"pool-0", "pool-1"} - {home}

@@ -1,5 +1,6 @@
 """How a gateway's machine reaches a replica, and how clients reach the gateway."""
 
+from reconciler.core.derived.backends import facts_of
 from reconciler.core.derived.gateways import uses_tls
 from reconciler.core.draft import Draft
 from reconciler.core.fleets.nat import nat_of, sharing
@@ -24,10 +25,17 @@ def tunnel_end(draft: Draft, host: Instance, job: Job) -> Instance | None:
     instance = draft.instances.get(job.instance or "")
     if instance is None or instance.address is None:
         return None
-    if instance.region == host.region if instance.is_cloud else instance.fleet == host.fleet:
+    if _share_a_network(draft, instance, host):
         return None
     group = next((group for group in sharing(draft.present()) if instance in group), None)
     return (group and nat_of(group)) or instance
+
+
+def _share_a_network(draft: Draft, instance: Instance, host: Instance) -> bool:
+    if not instance.is_cloud:
+        return instance.fleet == host.fleet
+    reach_each_other = facts_of(draft.desired, instance.offer.backend).clusters
+    return instance.id == host.id or (instance.region == host.region and reach_each_other)
 
 
 def name_of(instance: Instance, gateway: Gateway) -> str | None:
