@@ -86,13 +86,17 @@ class Spooled(Content):
             yield chunk
 
 
-def new_spool(folder: Path) -> Spool:
+def scratch_file(folder: Path) -> IO[bytes]:
     """In the folder if that can be written, as the system's own for temporary files may be in memory."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Spool(tempfile.TemporaryFile(dir=folder))
+        return tempfile.TemporaryFile(dir=folder)
     except OSError:
-        return Spool(tempfile.TemporaryFile())
+        return tempfile.TemporaryFile()
+
+
+def new_spool(folder: Path) -> Spool:
+    return Spool(scratch_file(folder))
 
 
 def open_content(path: Path, known_as: str) -> Content:

@@ -1,7 +1,6 @@
 """What S3 and Google Cloud Storage share: their SDKs upload from a file, and download into one."""
 
 import queue
-import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -14,19 +13,11 @@ from reconciler.artifacts.archive import CHUNK
 from reconciler.artifacts.errors import ArtifactError, StoreFailed
 from reconciler.artifacts.objects import URL_LIFETIME, Advance
 from reconciler.background import in_background
+from reconciler.content import scratch_file
 from reconciler.errors import ReconcilerError
 
 SMALL = 8 * 2**20  # bytes that go in one request
 _uploads = threading.BoundedSemaphore(4)
-
-
-def scratch_file(folder: Path) -> IO[bytes]:
-    """In that folder if it can be written, as the system's own for temporary files may be in memory."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=folder)
-    except OSError:
-        return tempfile.TemporaryFile()
 
 
 class Bucket(ABC):

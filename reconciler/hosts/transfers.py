@@ -13,12 +13,11 @@ from typing import IO, Any
 from pydantic import TypeAdapter
 
 from reconciler.artifacts import archive
-from reconciler.artifacts.bucket import scratch_file
 from reconciler.artifacts.errors import OutputsGone, TransferFailed
 from reconciler.artifacts.mover.sending import describe, metrics_in
 from reconciler.artifacts.objects import SignedPut
 from reconciler.artifacts.places import Download, Packed, Part
-from reconciler.content import Content
+from reconciler.content import Content, scratch_file
 from reconciler.core.model.outputs import Moving, Placed
 from reconciler.core.model.requests import JobSpec
 from reconciler.hosts import scripts

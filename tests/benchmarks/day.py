@@ -11,10 +11,11 @@ from tests.benchmarks import replay
 from tests.benchmarks.batches import desired_in
 from tests.benchmarks.command import as_files
 from tests.benchmarks.figures import Figure
+from tests.programs import FIRST_RELEASE
 from tests.testbed.memory_adapters import MemoryAdapters
 from tests.testbed.memory_store import MemoryStore
 
-SEED, RELEASE = 1, "04a2959"
+SEED, RELEASE = 1, FIRST_RELEASE[:7]
 HARDWARE = Hardware(64, 512, "x86", replay.GPUS_EACH, "H100", 80, "nvidia", 1000)
 # The same as `today`, in the names of that release.
 _ON_RELEASE = f"""
