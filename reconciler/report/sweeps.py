@@ -112,9 +112,9 @@ def _folded(
 ) -> tuple[tuple[Action, ...], tuple[Waiting, ...]]:
     waits = folded_waits(waiting, sweep_of)
     wait_of = {one.target: one for one in waits}
-    places: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    places: defaultdict[str, list[str]] = defaultdict(list)
     for one in placements:
-        places[sweep_of.get(f"run/{one.run}", "")][one.instance or f"fleet {one.fleet}"] = None
+        places[f"run/{one.run}"].append(one.instance or f"fleet {one.fleet}")
 
     def sweep_changed_by(action: Action) -> str | None:
         return sweep_of.get(action.target) if change_of(action) is not Change.HOUSEKEEPING else None
@@ -126,7 +126,7 @@ def _folded(
             continue
         changed.add(sweep)
         size = sizes.get(sweep, 0)
-        words = f"{members(size) if size else 'no members left'}, {_what_happens(group, size, values, places[sweep])}"
+        words = f"{members(size) if size else 'no members left'}, {_what_happens(group, size, values, places)}"
         if wait := wait_of.get(sweep):
             words += f". {'Stuck' if wait.stuck else 'Waiting'} ({wait.code}), {wait.message}"
         lines.append(_line(sweep, group, words))
@@ -138,11 +138,10 @@ def _rank(action: Action) -> int:
 
 
 def _what_happens(
-    actions: Sequence[Action], size: int, values: Mapping[str, Mapping[str, str]], places: Collection[str]
+    actions: Sequence[Action], size: int, values: Mapping[str, Mapping[str, str]], places: Mapping[str, list[str]]
 ) -> str:
     """A few out of many are known by their values."""
     leading = [min(group, key=_rank) for group in grouped(actions, lambda one: one.target)]
-    where = f" on {some(list(places))}" if places else ""
     clauses: defaultdict[str, list[str]] = defaultdict(list)  # by cause
     for group in grouped(sorted(leading, key=_rank), lambda one: one.kind):
         which = ""
@@ -151,8 +150,9 @@ def _what_happens(
             which = "".join(f" [{_cut(' '.join(f'{key}={value}' for key, value in one))}]" for one in each if one)
         # What follows the cause is where it goes, or what it waits for.
         why = commonest(one.reason.partition("; it waits")[0].partition(" (on ")[0] for one in group)
-        is_placed = group[0].kind in ("start", "assign")
-        clauses[why].append(f"{len(group):,} to {group[0].kind}{which}{where if is_placed else ''}")
+        placed = dict.fromkeys(place for one in group for place in places.get(one.target, ()))
+        where = f" on {some(list(placed))}" if placed and group[0].kind in ("start", "assign") else ""
+        clauses[why].append(f"{len(group):,} to {group[0].kind}{which}{where}")
     return "; ".join(f"{', '.join(alike)}: {why}" for why, alike in clauses.items())
 
 

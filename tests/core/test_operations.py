@@ -82,6 +82,15 @@ def test_the_beginning_of_a_long_name_is_taken_for_a_slip():
         destroyed("finetune", scene)
 
 
+def test_runs_that_one_dead_host_keeps_from_ending_are_told_of_once():
+    scene = converged(hosts("a", blocks=8), *(task(f"fit-{number}", resources=gpu(1)) for number in range(5)))
+    scene.shells["lab-0"] = Unreadable("timed out")
+    scene.converge()
+    made = destroyed(None, scene).converge()
+    [stuck] = endings_left(scene.desired, made, scene.now).stuck
+    assert stuck.startswith("run/fit-0, run/fit-1, run/fit-2 and 2 more: lab-0 cannot be reached")
+
+
 def test_a_name_must_mean_exactly_one_thing():
     scene = converged(fleet(nodes=1), task("pool-0"))
     with pytest.raises(ReconcilerError, match=r"^there is no nothing; `reconciler status` lists what there is$"):

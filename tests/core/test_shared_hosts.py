@@ -24,6 +24,7 @@ def gpus(scene):
 def test_the_other_is_named_even_while_it_holds_nothing():
     scene = staging_holds(Scene(hosts("a"), task(resources=gpu(8))))
     message = "it is also used by deployment staging, and only GPUs are kept apart"
+    message += "; if that is gone for good, delete its folder in ~/.reconciler there"
     assert notices(scene.converge()) == [("instance/lab-0", "shared-host", message, "warning")]
     assert scene.starts() == ["fit"]
 

@@ -15,7 +15,7 @@ from reconciler.report.json import explanation_document, plan_document, status_d
 from reconciler.report.markdown import plan_markdown
 from reconciler.report.metrics import metrics_text
 from reconciler.report.terminal import history_text, plan_text, progress_text, status_text
-from tests.core.helpers import HOUR, START, Scene, converged, gpu, hosts, settings, task
+from tests.core.helpers import HOUR, START, Scene, converged, fleet, gpu, hosts, settings, task
 from tests.core.test_sweeps import end, finish, member, running, sweep
 
 LAB = hosts("a", "b", blocks=8)
@@ -32,6 +32,11 @@ def test_a_new_sweep_is_one_line_of_a_plan_and_its_json_lists_the_members():
     [line], [in_markdown] = about(plan_text(made)), about(plan_markdown(made))
     assert line.startswith(start) and in_markdown.startswith(start[:80])
     assert len({one["target"] for one in plan_document(made)["actions"] if one["target"].startswith("run/tune-")}) == 20
+
+
+def test_each_kind_of_step_names_only_its_own_machines():
+    made = Scene(hosts("a", blocks=8), fleet(), sweep(range(9))).plan()
+    assert "9 members, 8 to start on lab-0, 1 to assign on pool-0" in about(plan_text(made), "run/tune")[0]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class DryRun(NamedTuple):
 
 
 def judge_reading(problem: Unreadable) -> Finding:
-    return Finding("access", "failed", advised(problem.message, "check the place in the settings, and the credentials"))
+    return Finding("access", "failed", problem.message)
 
 
 def judge_state(
@@ -49,7 +49,7 @@ def judge_writing(place: Folder | DryRun | None) -> Iterator[Finding]:
     if place is None:
         yield Finding("rights", "unknown", "a write to a bucket has no dry run; the first real one shows it")
     elif isinstance(place, DryRun) and place.refusal:
-        yield Finding("rights", "failed", advised(place.refusal, "use credentials that may push"))
+        yield Finding("rights", "failed", place.refusal)
     elif isinstance(place, DryRun):
         yield Finding("rights", "ok", "a dry run of a push passes; the server's hooks were not asked")
     elif place.writable:

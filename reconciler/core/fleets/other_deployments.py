@@ -24,6 +24,8 @@ def warn_of_others(draft: PlanDraft, instance: Instance) -> None:
     names = " and ".join(f"deployment {one.name}" for one in instance.other_deployments)
     parts = [f"it is also used by {names}, and only GPUs are kept apart", who_holds(instance)]
     theirs = held_by_others(instance)
+    if not theirs:  # a deployment that was destroyed leaves its folder, and looks the same
+        parts.append("if that is gone for good, delete its folder in ~/.reconciler there")
     for job in draft.live_jobs_on(instance):
         if both := theirs.intersection(job.label.gpus):
             parts.append(f"{job.label.run} has {_listed(instance, both)} as well")

@@ -93,7 +93,7 @@ def _flaws(name: str, number: int, jobs: list[Job]) -> list[str]:
     if any(job.live or job.is_storing for job in jobs):
         return [f"attempt {number} of {name} has ranks whose outputs are not stored yet"]
     if missing := missing_outputs(jobs):
-        return [f"attempt {number} of {name} failed, and left no {', '.join(map(repr, missing))}"]
+        return [f"attempt {number} of {name} left no {', '.join(map(repr, missing))}"]
     if has_succeeded(jobs):
         return []
     why = next(verdict.reason for job in jobs if (verdict := verdict_of(job)).status != "done")

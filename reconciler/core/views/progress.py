@@ -9,13 +9,15 @@ from reconciler.core.draft import Draft
 from reconciler.core.model.plans import Plan, Waiting
 from reconciler.core.model.reasons import Trait, has_trait
 from reconciler.core.model.records import Records, RunRecord
+from reconciler.core.model.wording import some_of
 from reconciler.core.runs.services import is_serving
-from reconciler.core.views.sweeps import few_of_each
+from reconciler.core.views.sweeps import few_of_each, grouped
 from reconciler.spec.desired import Desired
 from reconciler.spec.runs import DevEnvironment, Run, Service
 
 # A service restarts for ever, but a wait for it does not go on that long.
 SERVICE_FAILURES = 3
+_MOST_NAMED = 3
 
 
 Result = tuple[str, float, int]
@@ -118,7 +120,9 @@ def endings_left(
         left &= {f"run/{name}" for name in runs_named(desired, only)}
     blocked = [one for one in plan.waiting if one.target in left and _is_blocked(one)]
     pending = left - {one.target for one in blocked} - set(refused)
-    return Progress(tuple(sorted(pending)), stuck=tuple(f"{one.target}: {one.message}" for one in blocked))
+    alike = grouped(blocked, lambda one: one.message)
+    stuck = (f"{some_of([one.target for one in group], _MOST_NAMED)}: {group[0].message}" for group in alike)
+    return Progress(tuple(sorted(pending)), stuck=tuple(stuck))
 
 
 def _is_blocked(wait: Waiting) -> bool:
