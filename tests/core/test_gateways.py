@@ -7,6 +7,8 @@ import pytest
 from reconciler.core.admission import guards
 from reconciler.core.admission.operations import destroy
 from reconciler.core.admission.review import review_of, stale_plan
+from reconciler.core.alerts.symptoms import of_machine
+from reconciler.core.draft import Draft
 from reconciler.core.model.gateways import Acme, Grant, Server
 from reconciler.core.model.outcomes import Refused, Unknown
 from reconciler.core.model.records import Deployment, Records
@@ -405,3 +407,15 @@ def test_on_a_cordoned_host_it_stays_with_a_warning_whose_advice_moves_it():
     [notice] = warned(cordoned)
     assert (notice[:2], places()) == (("gateway/front", "cordoned"), ["lab-0"]) and "out of `hosts`" in notice.message
     assert (warned(hosts("b.example", blocks="auto")), places()) == ([], ["lab-1"])
+
+
+def test_the_alert_of_a_dead_host_names_its_gateway_and_giving_the_host_up_raises_no_other():
+    scene = serving(LAB, gateway(fleet="lab"))
+    scene.shells["lab-0"] = Unreadable("timed out")
+    scene.converge()
+    symptom = of_machine(Draft(scene.desired, scene.records, scene.now), scene.instance("lab-0"))
+    assert symptom.text == "it is unreachable: timed out; gateway front runs there, so its services may be down"
+    scene.records = destroy(scene.desired, scene.records, "instance/lab-0", scene.now)
+    scene.extras = {"only_endings": True}
+    scene.step()
+    assert waits(scene.plan())["gateway/front"] == ("not-serving", "the next pass gives it another machine", False)

@@ -39,6 +39,7 @@ def of_machine(draft: Draft, instance: Instance) -> Symptom | None:
     patience = 0
     if instance.unreachable_since is not None:
         code, text = "unreachable", f"it is unreachable: {instance.problem}"
+        text += "".join(f"; gateway {one.gateway} runs there, so its services may be down" for one in instance.proxies)
         patience = _IDLE_SILENCE if instance.is_cloud and not draft.live_jobs_on(instance) else 0
     elif instance.unhealthy and instance.phase != "provisioning":
         faults = (instance.unhealthy, *instance.other_faults)

@@ -85,8 +85,11 @@ def say_why_unplaced(draft: PlanDraft) -> None:
             draft.wait(target, "no-machine", f"fleet {fleet}: {short.message}", short.stuck)
         elif machines and not draft.world.refreshed:
             draft.wait(target, "unprobed", f"no machine of fleet {fleet} has been probed yet")
+        elif draft.world.only_endings and any(not one.problem for one in machines):
+            draft.wait(target, "not-serving", "the next pass gives it another machine")
         else:
-            why = f"{machines[0].name}: {machines[0].problem}" if machines else "give it a `nodes.min` of 1"
+            why = "give it a `nodes.min` of 1"
+            why = f"{machines[0].name}: {machines[0].problem or 'it is not ready'}" if machines else why
             draft.wait(target, "no-machine", f"fleet {fleet} has no machine to run it on; {why}", stuck=True)
 
 
