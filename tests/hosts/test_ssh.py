@@ -239,6 +239,6 @@ def test_input_that_a_slow_thread_sends_late_never_meets_a_closed_channel(host, 
 def test_what_a_server_forbids_is_not_blamed_on_the_key():
     passwords_only = ["AuthenticationMethods password", "PasswordAuthentication yes"]
     with SshHost(config=passwords_only) as host, closing(SshShell(host.address)) as shell:
-        assert failure(shell).message.endswith("it takes no keys, only password")
+        assert failure(shell).message.endswith("it takes no keys, only password; allow keys in its sshd_config")
     with SshHost(config=["MaxSessions 0"]) as host, closing(SshShell(host.address)) as shell:
         assert "opens no session: Connect failed; see MaxSessions" in failure(shell).message

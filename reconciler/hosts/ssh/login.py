@@ -26,7 +26,8 @@ def log_in(transport: paramiko.Transport, route: Route, deployment_key: KeySourc
         try:
             transport.auth_publickey(route.user, key)
         except paramiko.BadAuthenticationType as error:
-            notes.append(f"it takes no keys, only {' or '.join(error.allowed_types) or 'other logins'}")
+            allowed = " or ".join(error.allowed_types) or "other logins"
+            notes.append(f"it takes no keys, only {allowed}; allow keys in its sshd_config")
             break
         except (paramiko.SSHException, OSError):
             if time.monotonic() >= deadline:
