@@ -196,6 +196,8 @@ class _Pass:
                 world, quiet = self._await_slow_starts(world), 0
             if calls:
                 world = with_room_freed(self._act(world, calls), calls, self.adapters)
+                asked = {action.subject or "" for action in calls if action.kind == "create-volume"}
+                world = replace(world, asked_volumes=world.asked_volumes | asked)
             world, made = self._plan(world)
         return world, made
 

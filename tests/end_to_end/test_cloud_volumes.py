@@ -129,6 +129,14 @@ def test_no_machine_is_kept_for_a_disk_that_cannot_be_made_or_attached(aws):
     assert len(aws.fake.machines) == 1 and aws.fake.live_machines == []
 
 
+def test_a_disk_that_was_refused_is_not_in_doubt_and_can_be_corrected_at_once(aws):
+    aws.fake.before["CreateVolume"] += [AwsError("VolumeLimitExceeded", "You have too many volumes")] * 2
+    aws.apply(aws.volume(), code=1)
+    aws.apply(code=1)
+    aws.apply(aws.volume(size="5GB"))
+    assert [(one["size"], one["status"]) for one in aws.status()["volumes"]] == [(5, "active")]
+
+
 def test_a_disk_whose_creation_got_no_answer_is_made_once(site):
     site.faults.lost_replies["create_volume"] = 1
     site.apply(site.volume(), code=None)

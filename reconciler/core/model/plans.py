@@ -62,6 +62,7 @@ class World:
     cannot_launch: str | None = None  # why no cloud machine may be launched from here
     authors: Mapping[str, str] = field(default_factory=dict)  # of each file's newest commit; read only when needed
     spending: Spending = Spending()  # read only if there is a monthly limit
+    asked_volumes: frozenset[str] = frozenset()  # those that this pass has asked a cloud to create, and will not again
 
     def can_read(self, region: Region) -> bool:
         return not self.refreshed or region in self.readable

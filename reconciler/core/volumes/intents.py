@@ -25,7 +25,8 @@ def record_volume_calls(draft: PlanDraft) -> None:
             continue
         if job and draft.now - (volume.last_used_at or 0) > HEARTBEAT:
             draft.edit_volume(volume, last_used_at=draft.now)
-        if volume.state in ("planned", "sent") and not watched_until(draft, volume):
+        is_due = volume.state in ("planned", "sent") and volume.name not in draft.world.asked_volumes
+        if is_due and not watched_until(draft, volume):
             send_creation(draft, volume)
         if detach_from and not is_mounted(draft, volume, detach_from) and volume.detaching_since is None:
             draft.edit_volume(volume, detaching_since=draft.now)
