@@ -27,6 +27,14 @@ def test_every_relative_link_leads_somewhere(page):
     assert broken == []
 
 
+@each_page()
+def test_each_table_has_one_row_a_line_and_the_same_columns_in_all(page):
+    for table in re.findall(r"(?:^ *\|.*\n)+", prose(page), re.MULTILINE):
+        rows = table.splitlines()
+        assert re.fullmatch(r" *(\| --- )+\|", rows[1]), table
+        assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows}) == 1, table
+
+
 def test_every_page_is_in_the_index_or_in_that_for_contributors():
     listed = {to for index in (DOCS / "README.md", DOCS / "contributing/README.md") for to, _ in links(index)}
     assert set(PAGES) - listed == {ROOT / "README.md", DOCS / "README.md"}
