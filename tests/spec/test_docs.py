@@ -3,13 +3,17 @@
 import re
 from pathlib import Path
 
+import pytest
+
+from reconciler.spec.backend_settings import Backends
 from reconciler.spec.parse import text, yaml
 from reconciler.spec.parse.documents import MODELS, models_in
 from reconciler.spec.profiles import Profile
 from reconciler.spec.sweeps import commit, matrix
 from tests.spec.helpers import load_files
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/yaml.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "reference/yaml.md").read_text()
 
 
 def rows_of(model):
@@ -17,7 +21,7 @@ def rows_of(model):
         if name == "type" and model in MODELS.values():
             continue
         yield f"| `{name}` | {'Required. ' if field.is_required() else ''}{field.description} |"
-        if not field.description.startswith("Not supported"):
+        if not field.description.startswith("Not supported") and field.annotation is not Backends:
             for inner in models_in(field.annotation):
                 yield from rows_of(inner)
 
@@ -26,6 +30,21 @@ def test_the_reference_has_every_field_and_no_other():
     tables = re.findall(r"^\| field \| meaning \|\n.*\n((?:\|.*\n)+)", PAGE, re.MULTILINE)
     documented = {row for table in tables for row in table.splitlines()}
     assert documented == {row for model in (*MODELS.values(), Profile) for row in rows_of(model)}
+
+
+@pytest.mark.parametrize("backend", Backends.model_fields)
+def test_each_backends_page_has_its_settings(backend):
+    assert f"[`{backend}`](../backends/{backend}.md#settings)" in PAGE
+    page = (DOCS / f"backends/{backend}.md").read_text()
+    [model] = models_in(Backends.model_fields[backend].annotation)
+    fields = model.model_fields.keys() - getattr(model, "unused", ())
+    assert [name for name in fields if not re.search(rf"`{name}`|\b{name}:", page)] == []
+    assert set(re.findall(r"`(\w+)`", " ".join(first_cells(page, "Key")))) <= fields
+
+
+def first_cells(page, heading):
+    table = re.search(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    return re.findall(r"^\| (.*?) \|", table[1], re.MULTILINE) if table else []
 
 
 def test_the_examples_are_valid():
