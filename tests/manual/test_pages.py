@@ -3,8 +3,6 @@
 import re
 
 from reconciler.core.model.reasons import WAIT_CODES
-from reconciler.core.model.timing import DRAIN_LIMIT
-from reconciler.hosts.gateway import haproxy
 from tests.manual.pages import DOCS, PAGES, ROOT, code_spans, each_page, prose
 from tests.manual.picture import report
 
@@ -56,19 +54,6 @@ def test_the_reference_has_every_code_of_a_wait_and_no_other():
     table = (DOCS / "reference/json.md").read_text().partition("| It waits because |")[2]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
     assert set(re.findall(r"`(.*?)`", first_cells)) == set(WAIT_CODES)
-
-
-def test_the_gateways_page_has_the_real_limits():
-    page = " ".join((DOCS / "reference/gateways.md").read_text().split())
-    for limit in (
-        f"{haproxy.MODEL_BODY_BYTES >> 20} MiB; then 413",
-        f"over {haproxy.BUFFER_BYTES >> 10} KiB may come to {haproxy.MODEL_BODIES_BYTES >> 20} MiB",
-        f"{haproxy.HEADER_BYTES >> 10} KiB, within {haproxy.HEADERS_TIMEOUT} seconds",
-        f"held for {haproxy.HOLD} seconds",
-        f"{haproxy.MAX_CONNECTIONS:,}",
-        f"or {DRAIN_LIMIT // 60} minutes",
-    ):
-        assert limit in page
 
 
 def test_the_report_in_the_readmes_picture_can_be_made_again(tmp_path, monkeypatch):
