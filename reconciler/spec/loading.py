@@ -11,7 +11,7 @@ from reconciler.spec.checks.credentials import check_credentials, may_hold_crede
 from reconciler.spec.checks.files import Tree, resolve_files
 from reconciler.spec.checks.hints import empty_cordons, thousands_points
 from reconciler.spec.checks.named_files import check_named_files
-from reconciler.spec.checks.processes import check_process, image_for
+from reconciler.spec.checks.processes import check_process
 from reconciler.spec.checks.quotas import check_quota
 from reconciler.spec.checks.setup_scripts import check_setup
 from reconciler.spec.checks.unsupported import field_name, unsupported
@@ -170,12 +170,12 @@ class _Loader:
     def _check_job(
         self, run: Run, source: Source, settings: Settings | None, in_use: list[BackendFacts]
     ) -> Iterator[Finding]:
-        images = (image_for(run, settings, group) for group in getattr(run, "groups", None) or (None,))
-        image, given = next(filter(None, images), None), self.files.get(f"run/{run.name}", ())
-        yield from check_variables(run.env, in_use)
-        yield from check_named_files(run, source.file, self.tree, given, image)
+        if run.env:
+            yield from check_variables(run.env, in_use)
+        yield from check_named_files(run, source.file, self.tree, self.files.get(f"run/{run.name}", ()), settings)
         yield from check_process(run, settings)
-        yield from check_quota(run, settings)
+        if run.owner:
+            yield from check_quota(run, settings)
 
     def _in_use(self, settings: Settings | None, state: str | None) -> list[BackendFacts]:
         """For machines or for the state. An engine needs no section in the settings."""
@@ -329,7 +329,8 @@ class _Loader:
             files, about_files = resolve_files(model, source.file, self.tree)
             findings += [*about_files, *links.check_references(model, self.names)]
             findings += gateways.needs_a_gateway(model, self._gateways()) if model.type == "service" else ()
-        self._note_needs(f"{_KINDS[model.type]}/{model.name}", files, findings)
+        if files or findings:
+            self._note_needs(f"{_KINDS[model.type]}/{model.name}", files, findings)
         return findings
 
     def _note_needs(self, target: str, files: tuple[JobFile, ...], findings: list[Finding]) -> None:

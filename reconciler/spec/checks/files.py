@@ -2,7 +2,7 @@
 
 import posixpath
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from reconciler.spec.checks.unsupported import not_supported
@@ -27,11 +27,14 @@ class Tree:
 
     @cached_property
     def _names(self) -> set[str]:
-        return {name for path in self.blobs for name in path.split("/")}
+        return set("/".join(self.blobs).split("/"))
 
     def may_hold(self, path: str) -> bool:
         """Whether any file or folder, wherever it is, has the name that this path ends in."""
         return path.rpartition("/")[2] in self._names
+
+    def has_any_name(self, names: Iterable[str]) -> bool:
+        return not self._names.isdisjoint(names)
 
     def under(self, folder: str) -> list[str]:
         if folder == ".":
@@ -86,6 +89,8 @@ def _missing(tree: Tree, where: Where, written: str, path: str) -> Finding:
 
 def resolve_files(run: Run, file: str, tree: Tree) -> tuple[tuple[JobFile, ...], list[Finding]]:
     """Where two entries give one destination, the later wins."""
+    if not (run.files or run.repos):
+        return (), []
     copies: dict[str, Blob] = {}
     findings = []
     for index, entry in enumerate(run.files):

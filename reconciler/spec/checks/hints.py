@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from reconciler.spec.checks.placeholders import NOT_FILLED_IN, commands_of, env_values
+from reconciler.spec.checks.placeholders import NOT_FILLED_IN, commands_of, env_values, script_of
 from reconciler.spec.facts import Facts
 from reconciler.spec.fields.base import Model, Where, shown, texts_in
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.parse.documents import Finding, warning
 from reconciler.spec.parse.text import SMART_QUOTES
-from reconciler.spec.profiles import LaunchFields, ProfileFields
+from reconciler.spec.profiles import LaunchFields, ProfileFields, Schedule
 from reconciler.spec.resources import Resources
 from reconciler.spec.runs import DevEnvironment, Run
 from reconciler.spec.settings import CloudSettings, Settings, section_of
@@ -20,6 +20,7 @@ from reconciler.spec.volumes import Volume
 _SMART_QUOTED = re.compile(rf"(?:^|[\s=])[{SMART_QUOTES}]")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MOST_GPUS = 16  # in any one machine of the large clouds
+_CHOICES = ("backends", "regions", "availability_zones", "instance_types", "fleets")
 _ALLOWS_NOTHING = "an empty list allows nothing; remove it to allow everything"
 # By what each shows. A task that lacks an output has run to its end by the time that it fails.
 _ODD_OUTPUTS = {
@@ -36,8 +37,8 @@ _FOR_EVERYONE = ("default", "all", "everyone", "others")
 def hints(model: Model, backends: Facts) -> Iterator[Finding]:
     if isinstance(model, LaunchFields):
         yield from _about_locations(model, backends)
-    if isinstance(model, ProfileFields):
-        yield from _about_schedule(model)
+    if isinstance(model, ProfileFields) and model.schedule:
+        yield from _about_schedule(model.schedule)
     if isinstance(model, Run):
         yield from _about_run(model)
     elif isinstance(model, Fleet):
@@ -118,17 +119,19 @@ def _about_regions(regions: tuple[str, ...] | None, backends: Facts, *where: str
 
 
 def _about_locations(model: LaunchFields, backends: Facts) -> Iterator[Finding]:
+    if (written := model.model_fields_set).isdisjoint(_CHOICES):
+        return
     yield from _about_regions(model.regions, backends, "regions")
     for index, zone in enumerate(model.availability_zones or ()):
         if zone in (_region_of(f"{zone}a", backends), _region_of(f"{zone}-a", backends)):
             yield warning(("availability_zones", index), f"{shown(zone)} is a region; move it to `regions`")
-    for field in ("backends", "regions", "availability_zones", "instance_types", "fleets"):
-        if field in model.model_fields_set and getattr(model, field) == ():
+    for field in _CHOICES:
+        if field in written and getattr(model, field) == ():
             yield warning((field,), _ALLOWS_NOTHING)
 
 
-def _about_schedule(model: ProfileFields) -> Iterator[Finding]:
-    for index, expression in enumerate(model.schedule.cron if model.schedule else ()):
+def _about_schedule(schedule: Schedule) -> Iterator[Finding]:
+    for index, expression in enumerate(schedule.cron):
         where = ("schedule", "cron", index)
         _, _, day, _, weekday = expression.split()
         if re.search("[0-9]", weekday):
@@ -139,12 +142,21 @@ def _about_schedule(model: ProfileFields) -> Iterator[Finding]:
             yield warning(where, "this runs when the day or the weekday matches, as in cron; dstack needs both")
 
 
-def _about_resources(resources: Resources, where: Where) -> Iterator[Finding]:
+def _about_resources(resources: Resources, where: Where) -> tuple[Finding, ...]:
     gpu = resources.gpu
-    if gpu and (count := int(gpu.count.min or 0)) > _MOST_GPUS:
+    return _kept_about_gpus(gpu.count.min, gpu.name, where) if gpu else ()
+
+
+@lru_cache(maxsize=1024)
+def _kept_about_gpus(least: float | None, names: tuple[str, ...] | None, where: Where) -> tuple[Finding, ...]:
+    return tuple(_about_gpus(int(least or 0), names or (), where))
+
+
+def _about_gpus(count: int, names: tuple[str, ...], where: Where) -> Iterator[Finding]:
+    if count > _MOST_GPUS:
         meant = f"for the model, write `RTX{count}`" if count >= 1000 else f"for their memory, write `{count}GB`"
         yield warning((*where, "gpu"), f"this asks for {count} GPUs in one machine; {meant}")
-    for name in gpu.name or () if gpu else ():
+    for name in names:
         if "," in name:
             yield warning((*where, "gpu", "name"), f"{shown(name)} is read as one name; write a list, as in `[a, b]`")
         elif match := re.fullmatch(r"([A-Za-z]+[0-9]+[A-Za-z]?)(?:-([0-9]+)GB?|x([0-9]+))", name):
@@ -189,6 +201,11 @@ def _about_run(run: Run) -> Iterator[Finding]:
         yield from _about_outputs(run.outputs)
     if run.home_dir is not None:
         yield warning(("home_dir",), "has no effect, as in dstack; remove it", "deprecated")
+    if run.env or not script_of(run).isascii():
+        yield from _about_quotes(run)
+
+
+def _about_quotes(run: Run) -> Iterator[Finding]:
     for where, text in (*commands_of(run), *env_values(run.env)):
         if not text.isascii() and _SMART_QUOTED.search(text):
             yield warning(where, "a shell does not read smart quotes as quotes; use straight ones if you meant them")

@@ -46,7 +46,7 @@ def check_references(run: Run, names: Mapping[str, Collection[str]]) -> Iterator
                 known = names["volume"] if name == written else ()
                 message = unknown("volume", name, known, "define it, or the run will wait")
                 yield warning(("volumes", index), message, "unknown-reference")
-    for field in ("depends_on", "inputs"):
+    for field in ("depends_on", "inputs") if run.depends_on or run.inputs else ():
         for index, name in enumerate(getattr(run, field)):
             if name not in names["run"] and name not in names["member"]:
                 otherwise = "name a task, not a path" if "/" in name else "define it, or remove it from the list"
@@ -55,8 +55,8 @@ def check_references(run: Run, names: Mapping[str, Collection[str]]) -> Iterator
 
 def check_dependencies(runs: Mapping[str, Document[Run]], sweep_of: Mapping[str, str]) -> Iterator[Problem]:
     """A sweep is one of `runs`, and stands for its members, which are the keys of `sweep_of`."""
-    written = {name: (*run.model.depends_on, *run.model.inputs) for name, run in runs.items()}
-    graph = {name: tuple(sweep_of.get(need, need) for need in needs) for name, needs in written.items() if needs}
+    written = {name: needs for name, run in runs.items() if (needs := run.model.depends_on + run.model.inputs)}
+    graph = {name: tuple(sweep_of.get(need, need) for need in needs) for name, needs in written.items()}
     for name, needs in graph.items():
         run = runs[name]
         places = [

@@ -10,12 +10,14 @@ from functools import lru_cache
 from itertools import groupby, pairwise
 
 from reconciler.spec.checks.files import Tree, repository_path
-from reconciler.spec.checks.placeholders import commands_of
-from reconciler.spec.checks.shell import Call, calls_in
+from reconciler.spec.checks.placeholders import commands_of, script_of
+from reconciler.spec.checks.processes import image_for
+from reconciler.spec.checks.shell import Call, calls_in, has_only_written_words
 from reconciler.spec.desired import JobFile
 from reconciler.spec.fields.base import Where
 from reconciler.spec.parse.documents import Finding, warning
 from reconciler.spec.runs import Run
+from reconciler.spec.settings import Settings
 
 # Public images, which were not built from anyone's own repository.
 _STOCK_IMAGE = re.compile(
@@ -36,12 +38,17 @@ _OUTPUT_OPTION = re.compile(r"-[oO]|--?[\w-]*(out|save|log|dest|write|export|res
 _WORKING_FOLDER = re.compile(r"^(/workflow|\$\{?(DSTACK_REPO_DIR|DSTACK_WORKING_DIR|PWD)\}?)/")
 _PATH = re.compile(r"\w[\w.@+/-]*|\.[\w.@+/-]*")
 _BETWEEN_NAMES = re.compile(r"[/?=:]")
+_NAME = re.compile(r"[\w.@+-]+")
+# With these, a command can need what it does not write as a path.
+_IMPLYING = frozenset({"cd", "pushd", "sync", "make", "install", "-m"})
 _MOST_LISTED = 5
 
 
 def check_named_files(
-    run: Run, file: str, tree: Tree, given: Sequence[JobFile], image: str | None
+    run: Run, file: str, tree: Tree, given: Sequence[JobFile], settings: Settings | None
 ) -> Iterator[Finding]:
+    if not _may_name_a_file(script_of(run), tree):
+        return
     start, inside = _start_of(run.working_dir or ".")
     is_elsewhere = inside.startswith(("..", "~")) or any(f"{start}/".startswith(f"{one.path}/") for one in run.volumes)
     clone = posixpath.normpath(run.repos[0].path) if run.repos else None
@@ -59,11 +66,20 @@ def check_named_files(
             is_cloned = source == name if clone == "." else name.partition("/")[0] == (clone or "").partition("/")[0]
             if source and not is_cloned and not _is_given(name, given):
                 missing.setdefault(name, (where, source))
+    images = (image_for(run, settings, group) for group in getattr(run, "groups", None) or (None,))
+    image = next(filter(None, images), None)
     if missing and not (image and _may_hold_the_code(image, run, tree)):
         name, (where, _) = next(iter(missing.items()))
         advice = _advice(run, file, {name: source for name, (_, source) in missing.items()})
         unless = ", unless its image has it" if image else ""
         yield warning(where, f"`{name}` is in the repository, but the job does not get it there{unless}; {advice}")
+
+
+def _may_name_a_file(script: str, tree: Tree) -> bool:
+    names = _NAME.findall(script)
+    if not (_IMPLYING.isdisjoint(names) and has_only_written_words(script)):
+        return True
+    return ("." in script or "/" in script) and tree.has_any_name(names)
 
 
 def _is_input_or_output(path: str, name: str, run: Run) -> bool:

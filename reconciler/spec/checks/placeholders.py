@@ -28,6 +28,13 @@ def commands_of(run: Run) -> Iterator[tuple[Where, str]]:
             yield (*where, index), command
 
 
+def script_of(run: Run) -> str:
+    """All its commands as one text, in which a check sees at a glance whether any is worth reading."""
+    if isinstance(run, DevEnvironment) or run.groups:
+        return "\n".join([command for _, command in commands_of(run)])
+    return "\n".join(run.commands)
+
+
 def _texts(run: Run) -> Iterator[tuple[Where, str, tuple[str, ...]]]:
     for where, command in commands_of(run):
         yield where, command, _IN_COMMANDS
@@ -54,9 +61,10 @@ def env_values(env: Mapping[str, str | None]) -> Iterator[tuple[Where, str]]:
 
 
 def check_placeholders(run: Run) -> Iterator[Finding]:
-    for where, text, allowed in _texts(run):
-        if "${{" in text:
-            yield from _check(run, where, text, allowed)
+    if run.env or run.registry_auth or run.volumes or isinstance(run, Service) or "${{" in script_of(run):
+        for where, text, allowed in _texts(run):
+            if "${{" in text:
+                yield from _check(run, where, text, allowed)
     for field in ("image", "entrypoint", "working_dir"):
         if "${{" in (getattr(run, field) or ""):
             yield warning((field,), NOT_FILLED_IN)

@@ -25,7 +25,7 @@ def image_for(run: Run, settings: Settings | None, group: object = None) -> str 
 
 
 def check_process(run: Run, settings: Settings | None) -> Iterator[Finding]:
-    if settings and settings.dstack_defaults:
+    if run.image or (settings and settings.dstack_defaults):
         return
     groups = getattr(run, "groups", None) or (None,)
     are_processes = [

@@ -88,7 +88,8 @@ def check_volume(volume: Volume, backends: Facts) -> Iterator[Finding]:
 
 
 def check_run(run: Run) -> Iterator[Finding]:
-    yield from _check_image(run, run, ())
+    if run.python or run.docker:
+        yield from _check_image(run, run, ())
     if isinstance(run, DevEnvironment):
         yield from _check_dev_environment(run)
     elif run.groups is None:
@@ -99,6 +100,11 @@ def check_run(run: Run) -> Iterator[Finding]:
         yield from _check_service(run)
     if isinstance(run, Task):
         yield from _check_task(run)
+    if run.inputs or run.volumes:
+        yield from _check_repeats(run)
+
+
+def _check_repeats(run: Run) -> Iterator[Finding]:
     for index in _repeats(run.inputs):
         yield Finding(("inputs", index), f"{shown(run.inputs[index])} is listed twice; remove one", "duplicate")
     paths = [mount.path for mount in run.volumes]

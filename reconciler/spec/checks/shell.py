@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:^[ \t]*\2$|\Z)", re.DOTALL | re.MULTILINE)
@@ -26,7 +27,17 @@ class Call(NamedTuple):
     program: str  # the first word, without its folder
 
 
-def calls_in(command: str) -> Iterator[Call]:
+def has_only_written_words(text: str) -> bool:
+    """Whether each word of its calls stands in the text as it is, with nothing cut off or taken out."""
+    return len(text) <= _LONGEST and not ("'" in text or '"' in text or "<<" in text)
+
+
+@lru_cache(maxsize=1024)  # most runs begin with the same few commands
+def calls_in(command: str) -> tuple[Call, ...]:
+    return tuple(_calls_in(command))
+
+
+def _calls_in(command: str) -> Iterator[Call]:
     text = command[:_LONGEST]
     text = (_HERE_DOCUMENT.sub(r"\3", text) if "<<" in text else text).replace("\\\n", " ")
     words: list[str] = []

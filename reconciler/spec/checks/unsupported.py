@@ -11,7 +11,7 @@ from reconciler.spec.fields.texts import VARIABLE
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.parse.documents import Finding, warning
 from reconciler.spec.profiles import LaunchFields, ProfileFields
-from reconciler.spec.runs import LONGEST_ARGUMENT, POSIX_SHELLS, Run, Service
+from reconciler.spec.runs import LONGEST_ARGUMENT, POSIX_SHELLS, Run, RunFields, Service
 from reconciler.spec.volumes import Volume
 
 _ONE_PROJECT = "there are no other projects; use a name from this deployment"
@@ -34,21 +34,21 @@ def unsupported(model: Model, backends: Facts) -> Iterator[Finding]:
         if own and own.longest_name and len(model.name) > own.longest_name and not model.volume_id:
             reason = f"a volume's name on {model.backend} has at most {own.longest_name} characters; shorten it"
             yield not_supported(("name",), reason)
-    if isinstance(model, LaunchFields):
+    if isinstance(model, LaunchFields) and (model.backends or model.backend_options):
         yield from _in_launch_fields(model, backends)
     if isinstance(model, Fleet) and len(named := set(model.backends or ())) > 1:
         for engine in sorted(name for name in named & backends.keys() if backends[name].kind == "engine"):
             yield not_supported(("backends",), f"`{engine}` must be a fleet's only backend; give it a fleet of its own")
-    if isinstance(model, ProfileFields):
+    if isinstance(model, ProfileFields) and (model.fleets or model.instances):
         if any("/" in name for name in model.fleets or ()):
             yield not_supported(("fleets",), _ONE_PROJECT)
         if any("/" in (selector.name or "") for selector in model.instances or ()):
             yield not_supported(("instances",), _ONE_PROJECT)
-    if isinstance(model, Run | Fleet) and not all(map(VARIABLE.fullmatch, model.env)):
+    if isinstance(model, (RunFields, Fleet)) and model.env and not all(map(VARIABLE.fullmatch, model.env)):
         yield not_supported(("env",), "a shell can set only names made of letters, digits and `_`")
     if isinstance(model, Run) and model.dstack:
         yield not_supported(("dstack",), "there is no dstack server for the job to reach; remove it")
-    if isinstance(model, Run):
+    if isinstance(model, Run) and (model.env or model.entrypoint or model.shell):
         yield from _too_long(model)
     if isinstance(model, Service):
         yield from _in_service(model)
