@@ -26,7 +26,8 @@ from reconciler.spec.includes import included_by, matching
 from reconciler.spec.loaded import Loaded
 from reconciler.spec.parse.classify import TYPES, claims_a_type, guessed, is_ours, type_of, why_skipped
 from reconciler.spec.parse.documents import MODELS, UNSUPPORTED_TYPES, Document, Finding, Source, validate, warning
-from reconciler.spec.parse.yaml import MAX_DOCUMENTS, File, read
+from reconciler.spec.parse.together import read_together
+from reconciler.spec.parse.yaml import MAX_DOCUMENTS, File
 from reconciler.spec.profiles import LaunchFields, Profile
 from reconciler.spec.runs import Run, Task
 from reconciler.spec.secret_files import find_secret_file, named_by, problems_of, read_secret_file
@@ -71,14 +72,14 @@ def load(
     `read_more` gives those that the settings include. `state` is a location chosen in place of the settings' own.
     With `despite_errors`, `desired` has whatever could be read, and it is for the caller to judge the problems.
     """
-    files = {path: read(path, content) for path, content in contents.items()}
+    files = read_together(contents)
     included = included_by(files.values(), tree)
     secret_paths = [path for one in named_by(files.values()) if (path := find_secret_file(one, folder, tree))]
     secret_files = {path: contents[path] for path in secret_paths if path in contents}
     secret_files |= read_more(secret_paths) if secret_paths and not secret_files else {}
     files = {path: file for path, file in files.items() if path not in secret_files or named_by([file])}
     more = [path for path in included if path not in files and path not in secret_files]
-    files |= {path: read(path, content) for path, content in read_more(more).items()} if more else {}
+    files |= read_together(read_more(more)) if more else {}
     loader = _Loader(posixpath.normpath(folder), Tree(tree, is_ignored), find_facts, frozenset(included))
     loader.add_files([files[path] for path in sorted(files)], need_settings)
     loader.check_against_settings(state)

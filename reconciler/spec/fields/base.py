@@ -34,6 +34,12 @@ class WrittenMapping(dict[str, Any]):
     lines: dict[str, int]
 
 
+class SharedFields(WrittenMapping):
+    """A document whose values other documents may hold too. The lines within each count from its key's, which is 0."""
+
+    __slots__ = ()
+
+
 class WrittenList(list[Any]):
     """A list read from YAML, with the line of each item."""
 

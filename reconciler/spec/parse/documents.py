@@ -2,14 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from reconciler.spec.desired import Origin, Problem
-from reconciler.spec.fields.base import Invalid, Model, Where, WrittenList, WrittenMapping, did_you_mean, nearest, shown
+from reconciler.spec.fields.base import (
+    Invalid,
+    Model,
+    SharedFields,
+    Where,
+    WrittenList,
+    WrittenMapping,
+    did_you_mean,
+    nearest,
+    shown,
+)
 from reconciler.spec.fields.serving import Scaling
 from reconciler.spec.fleets import Fleet
 from reconciler.spec.gateways import Gateway
@@ -76,8 +85,7 @@ def warning(where: Where, message: str, code: str = "hint") -> Finding:
     return Finding(where, message, code, "warning")
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """A document as written."""
 
     file: str
@@ -88,18 +96,19 @@ class Source:
     def _follow(self, where: Where) -> tuple[int, str]:
         """The line and the label of a value. Steps that shorthand leaves unwritten are passed over."""
         value: Any = self.fields
-        line, label = self.line, ""
+        line, label, start = self.line, "", 0
         for step in where:
             if isinstance(value, WrittenMapping) and isinstance(step, str) and step in value:
-                line, value = value.lines[step], value[step]
+                line = start + value.lines[step]
+                start, value = line if isinstance(value, SharedFields) else start, value[step]
                 if label.rpartition(".")[2] not in _SENSITIVE or step in ("username", "password", "private"):
                     label += f".{step}" if re.fullmatch(r"[\w-]{1,60}", step) else ""
             elif isinstance(value, WrittenList) and isinstance(step, int) and step < len(value):
-                line, value, label = value.lines[step], value[step], f"{label}[{step}]"
+                line, value, label = start + value.lines[step], value[step], f"{label}[{step}]"
         return line, label.removeprefix(".")
 
     def origin(self, *where: str | int) -> Origin:
-        return Origin(self.file, self._follow(where)[0])
+        return Origin(self.file, self._follow(where)[0] if where else self.line)
 
     def problem(self, finding: Finding) -> Problem:
         line, label = self._follow(finding.where)
@@ -107,8 +116,7 @@ class Source:
         return Problem(self.file, line, finding.severity, finding.code, message)
 
 
-@dataclass(frozen=True, slots=True)
-class Document(Generic[M_co]):
+class Document(NamedTuple, Generic[M_co]):
     source: Source
     model: M_co
 

@@ -4,11 +4,13 @@ Values are built from the parser's events, not by its composer, which recurses i
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import yaml
 from yaml import events
-from yaml.events import MappingStartEvent, ScalarEvent
+from yaml.events import MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
 from reconciler.spec.desired import Problem
 from reconciler.spec.fields.base import WrittenList, WrittenMapping
@@ -48,6 +50,10 @@ class File(NamedTuple):
     text: str
 
 
+# A top-level key, its value, and how many lines the two take.
+Field = tuple[str, Any, int]
+
+
 class _Anchored(NamedTuple):
     value: Any
     values: int
@@ -67,6 +73,14 @@ def read(path: str, data: bytes) -> File:
     return File(path, tuple(reader.documents), tuple(reader.problems), True, text)
 
 
+def read_fields(texts: list[str]) -> Iterator[Field]:
+    """Each text starts with a letter. Stops at the first that is not one sound field, free of anchors."""
+    parser = PARSER("\n".join(["first:", *texts, "last:"]))
+    with suppress(yaml.YAMLError, Unreadable, ValueError, OverflowError):
+        yield from _Reader("").fields(parser, texts)
+    parser.dispose()
+
+
 def _line(event: Any) -> int:
     line: int = event.start_mark.line + 1
     return line
@@ -82,6 +96,7 @@ class _Reader:
         self.aliased = 0  # in this file
         self.deepest = 0
         self.in_matrix = False  # whose values stay as typed, even `null`
+        self.first_line = 1  # the number that `lines` have for the parser's first
 
     def read(self, text: str) -> None:
         parser = PARSER(text)
@@ -95,6 +110,20 @@ class _Reader:
             raise Unreadable(1, "syntax", "a `\\U` or `%` escape is not a character; remove it") from None
         finally:
             parser.dispose()
+
+    def fields(self, parser: Any, texts: list[str]) -> Iterator[Field]:
+        self.next_event = parser.get_event
+        *_, key = (self.next_event() for _ in ("stream", "document", "mapping", "first", "its value", "key"))
+        line = 1
+        for text in texts:
+            self.values, self.first_line, self.in_matrix = 0, -line, key.value == "matrix"
+            height = text.count("\n") + 1
+            field, line = (key.value, self._value(self.next_event(), 2), height), line + height
+            key = self.next_event()
+            has_ended = type(key) is ScalarEvent and _line(key) == line + 1
+            if not has_ended or self.problems or self.anchors:
+                return
+            yield field
 
     def _stream(self) -> None:
         count = 0
@@ -182,8 +211,8 @@ class _Reader:
     def _list(self, depth: int) -> WrittenList:
         items = WrittenList()
         items.lines = []
-        while not isinstance(event := self.next_event(), events.SequenceEndEvent):
-            items.lines.append(_line(event))
+        while not isinstance(event := self.next_event(), SequenceEndEvent):
+            items.lines.append(event.start_mark.line + self.first_line)
             items.append(self._value(event, depth + 1))
         return items
 
@@ -191,7 +220,7 @@ class _Reader:
         mapping = WrittenMapping()
         mapping.lines = {}
         merged: list[WrittenMapping] = []
-        while not isinstance(event := self.next_event(), events.MappingEndEvent):
+        while not isinstance(event := self.next_event(), MappingEndEvent):
             key = self._value(event, depth + 1)
             if depth == 1:
                 self.in_matrix = key == "matrix"
@@ -210,7 +239,7 @@ class _Reader:
                 message = f"{name} is repeated from line {mapping.lines[key]}; keep one, or put `---` between documents"
                 self._report(event, "repeated-key", message)
             else:
-                mapping[key], mapping.lines[key] = value, event.start_mark.line + 1
+                mapping[key], mapping.lines[key] = value, event.start_mark.line + self.first_line
         for source in merged:
             for key in source:
                 if key not in mapping:
