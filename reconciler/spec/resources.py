@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Literal, get_args
 
@@ -169,15 +168,15 @@ DEFAULT_RESOURCES = Resources.model_construct()
 
 
 @lru_cache(maxsize=4096)
-def _resources_of(written: tuple[tuple[str, str], ...]) -> Resources:
+def _resources_of(written: tuple[tuple[str, str | None], ...]) -> Resources:
     return Resources.model_validate(dict(written))
 
 
 def _shared(value: object) -> object:
-    if isinstance(value, WrittenMapping) and all(isinstance(text, str) for text in value.values()):
-        with suppress(ValidationError):  # it is reported where it is written
-            return _resources_of(tuple(value.items()))
-    return value
+    try:
+        return _resources_of(tuple(value.items())) if isinstance(value, WrittenMapping) else value
+    except (TypeError, ValidationError):  # it has a list or a mapping in it, or a fault to report where it is written
+        return value
 
 
 # The runs of a sweep ask for the same, so they share one value, and what follows from it is worked out once.

@@ -56,7 +56,7 @@ class Invalid(ValueError):
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, str | int | float)
+    return isinstance(value, (str, int, float))
 
 
 def texts_in(value: object, where: Where = ()) -> Iterator[tuple[Where, str]]:
@@ -92,7 +92,7 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
 
 
 def listed(value: object) -> object:
-    return value if value is None or isinstance(value, list | tuple) else [value]
+    return value if value is None or isinstance(value, (list, tuple)) else [value]
 
 
 def folded(value: object) -> object:

@@ -5,6 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
@@ -17,6 +18,7 @@ VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def matching(pattern: str, expected: str) -> Callable[[str], str]:
+    @lru_cache(maxsize=256)
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"expected {expected}, not {shown(text)}")
@@ -25,6 +27,7 @@ def matching(pattern: str, expected: str) -> Callable[[str], str]:
     return check
 
 
+@lru_cache(maxsize=1024)
 def _word(text: str) -> str:
     if not re.fullmatch(r"[^\s,]+", word := text.strip()):
         if "${{" in text:
