@@ -1,6 +1,6 @@
 """What each action means to a reader: an addition, a change, a replacement, a removal or housekeeping."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
@@ -47,9 +47,13 @@ def housekeeping(actions: Iterable[Action]) -> str:
 
 def tally(actions: Iterable[Action]) -> dict[Change, int]:
     """Counts targets, not steps: a run that is created, assigned and started is one addition."""
-    targets: dict[Change, set[str]] = {change: set() for change in Change if change is not Change.HOUSEKEEPING}
-    for action in notable(actions):
-        targets[change_of(action)].add(action.target)
+    of_kind: defaultdict[str, set[str]] = defaultdict(set)
+    targets: dict[Change, set[str]] = {change: set() for change in Change}
+    for action in actions:
+        (targets[Change.REPLACE] if action.replaces else of_kind[action.kind]).add(action.target)
+    for kind, each in of_kind.items():
+        targets[change_of_kind(kind)] |= each
+    del targets[Change.HOUSEKEEPING]
     replaced = targets[Change.REPLACE]
     return {change: len(each if change is Change.REPLACE else each - replaced) for change, each in targets.items()}
 

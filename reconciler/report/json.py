@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, lru_cache
+from itertools import islice
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.model.plans import Action, Held, Notice, Placement, Plan, Waiting
@@ -38,6 +40,12 @@ _RECORDS_IN_A_PIECE = 100
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False, check_circular=False).encode
 
 
+class _Encoded(NamedTuple):
+    """A list whose records are JSON already, each made as it is written."""
+
+    records: Iterator[str]
+
+
 def dumps(document: Mapping[str, Any]) -> str:
     """ASCII with sorted keys, and no final line break.
 
@@ -50,21 +58,32 @@ def pieces(document: Mapping[str, Any]) -> Iterator[str]:
     """What `dumps` joins, for a document that is too large to hold twice."""
     for position, (key, value) in enumerate(sorted(document.items())):
         yield f"{',' if position else '{'}\n  {_encode(key)}: "
-        if isinstance(value, list) and value:
-            for start in range(0, len(value), _RECORDS_IN_A_PIECE):
-                records = map(_encode, value[start : start + _RECORDS_IN_A_PIECE])
-                yield (",\n    " if start else "[\n    ") + ",\n    ".join(records)
-            yield "\n  ]"
+        if isinstance(value, list | _Encoded):
+            yield from _lines(map(_encode, value) if isinstance(value, list) else value.records)
         else:
             yield _encode(value)
     yield "\n}"
 
 
+def _lines(records: Iterator[str]) -> Iterator[str]:
+    before = "["
+    while piece := ",\n    ".join(islice(records, _RECORDS_IN_A_PIECE)):
+        yield f"{before}\n    {piece}"
+        before = ","
+    yield "[]" if before == "[" else "\n  ]"
+
+
 def plan_document(plan: Plan) -> Document:
+    document: Document = json.loads(dumps(plan_to_print(plan)))
+    return document
+
+
+def plan_to_print(plan: Plan) -> Document:
+    """For one use by `pieces`. A large plan is nearly all actions and placements, so those go straight to text."""
     return _versioned(
         commit=plan.commit,
-        actions=[_action(action) for action in plan.actions],
-        placements=[_placement(placement) for placement in plan.placements],
+        actions=_Encoded(map(_action, plan.actions)),
+        placements=_Encoded(map(_placement, plan.placements)),
         standby=[_standby(one) for one in plan.standby],
         held=[_held(one) for one in plan.held],
         preempted=[_pick(one, "run by") for one in plan.preempted],
@@ -91,7 +110,7 @@ def status_document(status: Status) -> Document:
         sweeps=[_sweep(run) for run in folded_status(status).runs if run.counts],
         volumes=[_volume(volume) for volume in status.volumes],
         gateways=[_pick(one, "name status url instance address domain") for one in status.gateways],
-        drift=[_action(action) for action in status.drift],
+        drift=[json.loads(_action(action)) for action in status.drift],
         waiting=[_waiting(waiting) for waiting in status.waiting],
         notices=[_notice(notice) for notice in status.notices],
         hourly_cost=_money(status.hourly_cost),
@@ -177,18 +196,31 @@ def _offer(offer: Offer) -> Document:
     }
 
 
-def _action(action: Action) -> Document:
-    document: Document
-    document = {"kind": action.kind, "reason": action.reason, "replaces": action.replaces, "target": action.target}
-    if action.fleet is not None:
-        document["fleet"] = action.fleet
-    if action.offer is not None:
-        document["offer"] = _offer(action.offer) | {"reservation": action.reservation, "zone": action.zone}
-    return document
+def _action(action: Action) -> str:
+    fleet = "" if action.fleet is None else f'"fleet": {_quoted(action.fleet)}, '
+    launched = ""
+    if offer := action.offer:
+        launched = f'"offer": {_launched(offer, action.reservation, action.zone, offer.price, *offer.hardware)}, '
+    return (
+        f'{{{fleet}"kind": {_quoted(action.kind)}, {launched}"reason": {_quoted(action.reason)}, '
+        f'"replaces": {"true" if action.replaces else "false"}, "target": {_quoted(action.target)}}}'
+    )
 
 
-def _placement(placement: Placement) -> Document:
-    return _pick(placement, "run replica rank fleet instance blocks", gpus=list(placement.gpus))
+@lru_cache(maxsize=4096, typed=True)
+def _launched(offer: Offer, reservation: str | None, zone: str | None, *_figures: object) -> str:
+    """Its figures are given again for their types, as equal offers may have `100` and `100.0`."""
+    return _encode(_offer(offer) | {"reservation": reservation, "zone": zone})
+
+
+def _placement(placement: Placement) -> str:
+    gpus = ", ".join(map(_quoted, placement.gpus))
+    instance = "null" if placement.instance is None else _quoted(placement.instance)
+    return (
+        f'{{"blocks": {placement.blocks}, "fleet": {_quoted(placement.fleet)}, "gpus": [{gpus}], '
+        f'"instance": {instance}, "rank": {placement.rank}, "replica": {placement.replica}, '
+        f'"run": {_quoted(placement.run)}}}'
+    )
 
 
 def _standby(standby: LinedUp) -> Document:

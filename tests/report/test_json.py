@@ -37,6 +37,25 @@ def test_a_document_is_versioned_sorted_and_ascii_and_reads_back_the_same(view):
     assert text.isascii() and text.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize("plan", [PLAN, tainted(PLAN, '"\\\n\x7f\udcff{é'), Plan("")], ids=["plain", "odd", "empty"])
+def test_a_plan_is_printed_as_the_encoder_would(plan):
+    on_engine = [one._replace(instance=None, gpus=()) for one in plan.placements]
+    plan = replace(plan, placements=(*plan.placements, *on_engine) * 70)
+    document = documents.plan_document(plan)
+    assert documents.dumps(documents.plan_to_print(plan)) == documents.dumps(document)
+    assert document["placements"] == [one._asdict() | {"gpus": list(one.gpus)} for one in plan.placements]
+    for written, action in zip(document["actions"], plan.actions, strict=True):
+        assert all(
+            written.get(key) == getattr(action, key) for key in ("kind", "target", "reason", "fleet", "replaces")
+        )
+
+
+def test_equal_offers_keep_their_own_figures():
+    launches = [Action("launch", "instance/a-0", "", offer=OFFERS[0].with_disk(disk)) for disk in (100, 100.0)]
+    actions = documents.plan_document(Plan("", tuple(launches)))["actions"]
+    assert [repr(one["offer"]["hardware"]["disk"]) for one in actions] == ["100", "100.0"]
+
+
 def test_a_plan_has_the_fixed_keys():
     plan = documents.plan_document(PLAN)
     launch = plan["actions"][1]

@@ -99,9 +99,9 @@ def _print_plan(made: "Plan", layout: str, uncommitted: bool, deployment: str | 
     from reconciler.cli.output import show, show_json
 
     if layout == "json":
-        from reconciler.report.json import plan_document
+        from reconciler.report.json import plan_to_print
 
-        show_json(plan_document(made))
+        show_json(plan_to_print(made))
     elif layout == "text":
         from reconciler.report.terminal import plan_text
 
