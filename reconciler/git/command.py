@@ -1,7 +1,8 @@
 """Runs git the same way wherever we are started: in a terminal, a hook, CI or cron.
 
-GitPython starts each process, but its `Repo` is not used. That obeys the variables that a hook inherits and fails on
+GitPython starts the processes, but its `Repo` is not used. That obeys the variables that a hook inherits and fails on
 settings that are not UTF-8, and its objects cannot read SHA-256. `tests/source/test_formats.py` has each case.
+The few queries that every command begins with are started directly, as importing GitPython takes longer than they do.
 """
 
 import contextlib
@@ -34,7 +35,13 @@ _INHERITED = (
     "GIT_IMPLICIT_WORK_TREE", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS",
     "GIT_ICASE_PATHSPECS",
 )  # fmt: skip
+_QUERIES = (
+    "cat-file", "config", "for-each-ref", "log", "ls-tree", "merge-base", "rev-list", "rev-parse", "status",
+    "symbolic-ref",
+)  # fmt: skip
 _ENVIRONMENT = {
+    "LANGUAGE": "C",
+    "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS": "",
@@ -121,8 +128,7 @@ class Git:
     def attempt(self, *arguments: str, stdin: bytes = b"", write: Write | None = None) -> Result:
         """`write` takes the output as it comes, and what it raises is raised here."""
         # GitPython's own time limit sends SIGKILL, which leaves git's lock files behind.
-        handle = self._start(arguments)
-        process: subprocess.Popen[bytes] = handle.proc
+        process, _owner = self._start(arguments)
         copying = None
         if write and process.stdout:
             copying = in_background(partial(_copy, process, process.stdout, write))
@@ -137,33 +143,43 @@ class Git:
                 copying.result()
         return Result(process.returncode, output or b"", redact_urls(errors.decode(errors="replace")))
 
-    def _start(self, arguments: Sequence[str]) -> Any:
-        try:
-            import git  # slow, and fails where there is no git program
-        except ImportError:
-            raise GitError("cannot run git: install it, or put it on PATH") from None
-        command = [git.Git.GIT_PYTHON_GIT_EXECUTABLE or "git"]
-        if self.git_dir:
-            command.append(f"--git-dir={self.git_dir}")
-        # GitPython can add variables, but not remove them.
-        if unset := [f"-u{name}" for name in _INHERITED if name in os.environ]:
-            command = ["env", *unset, *command]
+    def _start(self, arguments: Sequence[str]) -> tuple["subprocess.Popen[bytes]", object]:
+        """The process, and what has to be kept while it runs: GitPython ends one whose handle is dropped."""
         if not os.access(self.cwd, os.X_OK):  # GitPython would run in the current folder instead
             raise GitError(f"cannot run git in {self.cwd}: the folder is missing or may not be entered")
+        command = [os.environ.get("GIT_PYTHON_GIT_EXECUTABLE") or "git"]
+        if self.git_dir:
+            command.append(f"--git-dir={self.git_dir}")
+        start = self._start_directly if arguments[0] in _QUERIES else self._start_with_gitpython
         try:
-            # In a session of its own there is no terminal for ssh to ask questions on.
-            launcher: Any = git.Git(self.cwd)
-            return launcher.execute(
-                [*command, *arguments],
-                as_process=True,
-                istream=subprocess.PIPE,
-                env=self._variables(),
-                start_new_session=True,
-            )
-        except git.GitCommandNotFound:
+            return start([*command, *arguments])
+        except (FileNotFoundError, ImportError):
             raise GitError("cannot run git: install it, or put it on PATH") from None
         except (OSError, ValueError) as error:
             raise GitError(f"cannot run git: {error}") from None
+
+    def _start_directly(self, command: list[str]) -> tuple["subprocess.Popen[bytes]", None]:
+        variables = {name: value for name, value in os.environ.items() if name not in _INHERITED} | self._variables()
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.cwd, env=variables, start_new_session=True
+        ), None
+
+    def _start_with_gitpython(self, command: list[str]) -> tuple["subprocess.Popen[bytes]", object]:
+        import git  # slow, and fails where there is no git program
+
+        # GitPython can add variables, but not remove them.
+        if unset := [f"-u{name}" for name in _INHERITED if name in os.environ]:
+            command = ["env", *unset, *command]
+        launcher: Any = git.Git(self.cwd)
+        try:
+            # In a session of its own there is no terminal for ssh to ask questions on.
+            handle = launcher.execute(
+                command, as_process=True, istream=subprocess.PIPE, env=self._variables(), start_new_session=True
+            )
+        except git.GitCommandNotFound:
+            raise FileNotFoundError from None
+        return handle.proc, handle
 
     def _variables(self) -> dict[str, str]:
         variables = _ENVIRONMENT | dict(self.environment)
