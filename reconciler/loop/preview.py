@@ -1,11 +1,12 @@
 """What applying a commit would do. It changes nothing, and takes no lock."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from reconciler.core.admission import commits
 from reconciler.core.admission.review import Review, review_of
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.plans import Notice, Plan, World
 from reconciler.core.model.records import Records
 from reconciler.core.plan.failures import with_last_failures
@@ -22,7 +23,7 @@ from reconciler.spec.desired import Desired
 from reconciler.state import Database, StateAddress, read_state
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Preview:
     world: World
     plan: Plan

@@ -1,9 +1,9 @@
 """What `doctor` learns of a host besides its survey."""
 
-from dataclasses import dataclass
+from reconciler.core.model.frozen import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Checkup:
     clock_ahead: float  # seconds
     free: tuple[tuple[str, float], ...] = ()  # GB, by folder; one that cannot be read is left out

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache
 from operator import attrgetter
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 R = TypeVar("R")
 
@@ -15,7 +15,31 @@ def frozen(kind: type[R]) -> type[R]:
 
     Not for what a plugin is handed, as that may not be type-checked.
     """
-    return dataclass(slots=True, unsafe_hash=True)(kind)
+    return _dataclass(kind, is_frozen=False)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def immutable(kind: type[R]) -> type[R]:
+    """A dataclass that Python too holds to be frozen."""
+    return _dataclass(kind, is_frozen=True)
+
+
+def _dataclass(kind: type[R], is_frozen: bool) -> type[R]:
+    """`dataclass` would compile these three methods anew for each class, which doubles the time to import it."""
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or it spells out the signature
+    made: Any = dataclass(slots=True, frozen=is_frozen, eq=False, repr=False)(kind)
+    compared = attrgetter(*[one.name for one in fields(made) if one.compare] or ["__class__"])
+
+    def equals(self: object, other: object) -> bool:
+        return compared(self) == compared(other) if type(other) is type(self) else NotImplemented
+
+    made.__eq__, made.__hash__, made.__repr__ = equals, lambda self: hash(compared(self)), _spelled
+    return cast(type[R], made)
+
+
+def _spelled(record: Any) -> str:
+    shown = (f"{one.name}={getattr(record, one.name)!r}" for one in fields(record) if one.repr)
+    return f"{type(record).__qualname__}({', '.join(shown)})"
 
 
 @cache

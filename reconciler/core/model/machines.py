@@ -1,7 +1,9 @@
 """What a machine is, what it costs and how to reach it. Sizes are GB and prices dollars an hour."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
+
+from reconciler.core.model.frozen import immutable
 
 LOCAL = "local"
 REMOTE = "remote"
@@ -43,7 +45,7 @@ class Offer(NamedTuple):
         return Offer._make((*self[:5], self.hardware.with_disk(disk), *self[6:]))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SshAddress:
     """What is None comes from `~/.ssh/config` or the agent."""
 

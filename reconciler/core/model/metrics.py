@@ -1,8 +1,10 @@
 """What jobs have used over their lives. Use is in percent, memory in MiB, and None could not be read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
+
+from reconciler.core.model.frozen import immutable
 
 
 class Sample(NamedTuple):
@@ -14,7 +16,7 @@ class Sample(NamedTuple):
     total_memory: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Samples:
     processes: tuple[Sample, ...] = ()
     gpus: dict[int, tuple[Sample, ...]] = field(default_factory=dict)  # by the host's number
@@ -28,7 +30,7 @@ class Samples:
         return max((sample.at for sample in (*self.processes, *self.of_all_gpus)), default=0)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JobMetrics:
     job: str
     run: str

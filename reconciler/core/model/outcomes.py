@@ -1,15 +1,15 @@
 """How a call ended: done, refused, or unknown."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.gateways import ProxyReport
 from reconciler.core.model.outputs import Moving, Stored
 from reconciler.core.model.reports import DiskReport, JobReport, MachineReport, Unreadable
 from reconciler.core.model.requests import LaunchRequest
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Done:
     # `Unreadable`: a job was collected without its log, or no copy of its outputs is left.
     result: (
@@ -33,7 +33,7 @@ RefusalKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Refused:
     """This call certainly had no effect."""
 
@@ -43,7 +43,7 @@ class Refused:
     room: int | None = None  # how many machines of a cluster would not have been refused, if that is known
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unknown:
     """This call may have had its effect. Look it up or replay it; never try elsewhere."""
 

@@ -1,14 +1,16 @@
 """What a task made, and where it is kept. See docs/reference/outputs.md."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from reconciler.core.model.frozen import immutable
 
 Metric = bool | int | float | str | None
 # By the name in `inputs`, a digest of the content.
 InputDigests = tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Output:
     """One file or folder in the artifact store."""
 
@@ -20,7 +22,7 @@ class Output:
     archive_size: int = 0  # bytes in the store
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Placed:
     """An output to be put at `folder`/`output.path`, over whatever is there by then."""
 
@@ -28,14 +30,14 @@ class Placed:
     output: Output
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class InputSet:
     """What one name in `inputs` stood for. It is kept for as long as a run may start a job with it."""
 
     placed: tuple[Placed, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Provenance:
     """What made an output."""
 
@@ -49,7 +51,7 @@ class Provenance:
     token: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Stored:
     """All that one job left is whole in the store. A path that it did not leave has no `Output`."""
 
@@ -60,14 +62,14 @@ class Stored:
     warnings: tuple[str, ...] = ()  # of what was left out
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Moving:
     """A transfer goes on by itself."""
 
     progress: int  # any count that grows while it does, such as bytes packed and sent
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Transfer:
     """How far the storing of a job's outputs has come."""
 
@@ -77,7 +79,7 @@ class Transfer:
     error: str | None = None  # of that try
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class StoreRequest:
     """Its outcome is `Done` with a `Stored`, with a `Moving`, or with an `Unreadable` if no copy is left."""
 

@@ -1,16 +1,17 @@
 """What was seen. Whatever could not be read is `Unreadable`, never empty."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.gateways import Grant, ProxyReport
 from reconciler.core.model.health import Unhealthy
 from reconciler.core.model.machines import Hardware
 from reconciler.core.model.requests import JobLabel, Marks
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unreadable:
     message: str
     # `host-key` and `credentials` will not mend by themselves, and a log that is `gone` is not worth another try.
@@ -34,7 +35,7 @@ Ending = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JobReport:
     """Times are seconds ago by the far side's own clock, so skew does not matter."""
 
@@ -57,7 +58,7 @@ class JobReport:
     ip_endpoint: str | None = None  # engines: `endpoint` by its address, for a gateway that lacks the engine's DNS
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class OtherDeployment:
     """One that has joined the same host under the same login."""
 
@@ -65,7 +66,7 @@ class OtherDeployment:
     gpu_ids: tuple[str, ...] = ()  # those that its jobs hold now, spelt as in `HostReport.gpu_ids`
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class HostReport:
     hardware: Hardware
     gpu_ids: tuple[str, ...] = ()  # stable across restarts where the vendor has such ids
@@ -93,7 +94,7 @@ class HostReport:
     grants: tuple[Grant, ...] | None = ()  # this deployment's, as `grant` was given them; None: they cannot be read
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class MachineReport:
     cloud_id: str
     marks: Marks
@@ -118,7 +119,7 @@ class MachineReport:
     volumes: tuple[str, ...] = ()  # the cloud ids of those that it was launched with
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class DiskReport:
     cloud_id: str
     region: str
@@ -132,7 +133,7 @@ class DiskReport:
     message: str = ""  # what the backend says of one that is not made yet
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ReservationReport:
     state: Literal["active", "scheduled", "expired", "missing", "unusable"]
     region: str = ""
@@ -147,7 +148,7 @@ class ReservationReport:
     hardware: Hardware | None = None  # as the cloud describes the type, for one that the catalog lacks
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RegionStock:
     """What a region sells to this account, whatever the requirement."""
 
@@ -160,7 +161,7 @@ class RegionStock:
     in_stock: Mapping[str, int] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RegionReport:
     machines: tuple[MachineReport, ...] = ()  # only those with this deployment's marks
     disks: tuple[DiskReport, ...] = ()  # those with its marks, and the external ones asked for that exist
@@ -168,21 +169,21 @@ class RegionReport:
     project: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class CloudQuery:
     regions: tuple[str, ...] | None = None  # None: every region that the account can use
     reservations: tuple[str, ...] = ()
     external_disks: tuple[tuple[str, str], ...] = ()  # region, id
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class CloudReport:
     account: str | None  # None: the cloud names no account, and this one holds nothing at all of this deployment's
     regions: Mapping[str, RegionReport | Unreadable] = field(default_factory=dict)
     reservations: Mapping[str, ReservationReport | Unreadable] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class EngineNode:
     name: str
     # `gpu_name` as gpuhunt spells it. What is not reported is None or 0, and is not checked, except that a GPU
@@ -194,7 +195,7 @@ class EngineNode:
     gpu_label: str | None = None  # the model as the engine spells it
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class EngineQuery:
     jobs: tuple[str, ...] = ()  # report these even if collected
     everything: bool = False  # and every other collected one too
@@ -202,7 +203,7 @@ class EngineQuery:
     newer_than: int | None = None  # and at least those whose label has a higher serial
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class EngineReport:
     account: str  # which cluster this is, with its namespace
     nodes: tuple[EngineNode, ...] = ()  # one that takes no work just now has nothing free

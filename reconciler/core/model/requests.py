@@ -1,15 +1,16 @@
 """Fully resolved requests. An adapter sees one of these and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.machines import Offer
 from reconciler.core.model.outputs import InputDigests, Placed
 from reconciler.spec.desired import JobFile
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Marks:
     """Written on a cloud machine as it is created: enough to own it again with no state."""
 
@@ -22,7 +23,7 @@ class Marks:
     setup: str = ""  # a digest of the script that it runs as it boots; empty if there is none
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LaunchRequest:
     marks: Marks
     offer: Offer
@@ -41,7 +42,7 @@ class LaunchRequest:
     volumes: tuple["VolumeRequest", ...] = ()  # those that it mounts as it is launched
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class MachineRef:
     region: str
     zone: str
@@ -49,7 +50,7 @@ class MachineRef:
     marks: Marks
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class VolumeRequest:
     """Names a disk, or on an engine a claim."""
 
@@ -65,7 +66,7 @@ class VolumeRequest:
     access_modes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class AttachRequest:
     volume: VolumeRequest
     machine: MachineRef
@@ -82,7 +83,7 @@ class Secret(NamedTuple):
 Text = tuple[str | Secret, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JobLabel:
     """Kept with a job wherever it runs: enough to know it again with no state."""
 
@@ -112,7 +113,7 @@ class JobLabel:
         return len(self.gpus) or self.gpus_each * self.blocks
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Limits:
     """Enforced where the job runs, and changeable while it does. Seconds; None is no limit."""
 
@@ -124,7 +125,7 @@ class Limits:
     stop_signal: Literal["INT", "TERM"] | None = None  # None: what is usual where it runs
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Share:
     """What a job may use. `whole` means that it has the machine to itself and needs no limits."""
 
@@ -140,7 +141,7 @@ class Share:
     unnamed_gpus: bool = False  # engines: GPUs whose model is not known will do, as well as any in `gpu_names`
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class DiskMount:
     name: str
     path: str
@@ -149,14 +150,14 @@ class DiskMount:
     read_only: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FolderMount:
     host_path: str
     path: str
     optional: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Checkout:
     url: str | None  # None: the applied repository
     commit: str
@@ -166,7 +167,7 @@ class Checkout:
     single_branch: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FileSet:
     """A run's `files`."""
 
@@ -177,7 +178,7 @@ class FileSet:
 Code = FileSet | Checkout
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class HttpProbe:
     url: Text = ("/",)
     method: str = "GET"
@@ -208,7 +209,7 @@ class Peer(NamedTuple):
     user: str | None = None  # None: the same as on the rank that logs in
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class JobSpec:
     """One job. GPUs and the host port are in its label."""
 
@@ -245,7 +246,7 @@ class JobSpec:
     placed: tuple[Placed, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LineUp:
     """A job for a host to start by itself, once other jobs there have ended."""
 
@@ -254,7 +255,7 @@ class LineUp:
     needs: tuple[str, ...] = ()  # and of those that have to exit with 0
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Workload:
     """A whole run for an engine. `job` describes each of its `job.label.blocks` nodes or replicas."""
 

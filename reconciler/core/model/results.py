@@ -1,13 +1,14 @@
 """What `results` and the report show of a task's or a sweep's work."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.outputs import InputDigests, Metric, Output
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Result:
     """One task, or one member. From `attempt` on, the fields are those of one attempt."""
 
@@ -37,7 +38,7 @@ class Column(NamedTuple):
         return (result.matrix if self.group == "matrix" else result.metrics).get(self.key)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Results:
     name: str
     columns: tuple[Column, ...]
