@@ -2,18 +2,19 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
 from reconciler.background import in_background
 from reconciler.catalog.rows import provider_of
 from reconciler.catalog.store import Slot, Snapshot
+from reconciler.core.model.frozen import immutable
 from reconciler.core.model.machines import Offer
+from reconciler.core.selection.table import OfferTable
 from reconciler.errors import ReconcilerError
 from reconciler.spec.facts import BackendFacts
 
@@ -21,9 +22,9 @@ MAX_AGE = 3600  # seconds before asking whether a newer catalog has been publish
 ONLINE_MAX_AGE = 300
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Catalog:
-    offers: tuple[Offer, ...] = ()  # cheapest first
+    offers: Sequence[Offer] = ()  # cheapest first
     warnings: tuple[str, ...] = ()
     unread: Mapping[str, str] = field(default_factory=dict)  # why, for each cloud whose offers are missing
 
@@ -55,7 +56,7 @@ def gather(sources: Mapping[str, Callable[[], Catalog]], patience: float = 60) -
 
 def _joined(parts: list[Catalog], unread: Mapping[str, str]) -> Catalog:
     return Catalog(
-        tuple(sorted(chain.from_iterable(part.offers for part in parts), key=attrgetter("price"))),
+        OfferTable.joined([OfferTable.of(part.offers) for part in parts]),
         tuple(warning for part in parts for warning in part.warnings),
         unread,
     )
@@ -150,10 +151,10 @@ def _through_cache(
         if cached is None:
             raise ReconcilerError(f"{problem}, and none are cached. {advice}") from None
         warning = f"{problem}; using a cached copy that is {_age(now - cached.checked_at)} old."
-        return Catalog(tuple(cached.offers), (*cached.warnings, warning))
+        return Catalog(cached.offers, (*cached.warnings, warning))
     if latest is not cached:
         slot.write(latest)
-    return Catalog(tuple(latest.offers), latest.warnings)
+    return Catalog(OfferTable.of(latest.offers), latest.warnings)
 
 
 def _age(seconds: float) -> str:

@@ -6,13 +6,13 @@ import json
 import sys
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from reconciler.catalog.rows import KNOWN_FLAGS, shared
 from reconciler.core.model.machines import Hardware, Offer
+from reconciler.core.selection.table import Kind, OfferTable
 from reconciler.files import replace_file
 from reconciler.spec.facts import BackendFacts
 
@@ -67,20 +67,14 @@ def _encode(snapshot: Snapshot) -> bytes:
     return b"%s\n%s%s" % (json.dumps(document, separators=(",", ":")).encode(), prices.tobytes(), numbers.tobytes())
 
 
-def _columns(table: list[tuple[Any, ...]], numbers: list[int], width: int) -> list[Iterator[Any]]:
-    """Each field of the numbered rows."""
-    return [map([row[field] for row in table].__getitem__, numbers) for field in range(width)]
-
-
 def _decode(backend: str, body: bytes) -> Snapshot:
     document, _, columns = body.partition(b"\n")
     version, checked_at, warnings, machines, places, count = json.loads(document)
-    prices, numbers = array("d", columns[: 8 * count]), array("I", columns[8 * count :]).tolist()
-    machines = [(name, spot, shared(Hardware(*hardware)), reserved) for name, spot, hardware, reserved in machines]
-    places = [(region, tuple(zones)) for region, zones in places]
-    names, spots, hardware, reserved = _columns(machines, numbers[::2], 4)
-    regions, zones = _columns(places, numbers[1::2], 2)
-    backends, images = [backend] * len(prices), [None] * len(prices)
-    rows = zip(prices, backends, regions, names, spots, hardware, zones, reserved, images, strict=True)
-    offers = list(map(partial(tuple.__new__, Offer), rows))  # with no call of Python code for each
+    prices, numbers = array("d", columns[: 8 * count]).tolist(), array("I", columns[8 * count :])
+    kinds: list[Kind] = [
+        (backend, name, spot, shared(Hardware(*hardware)), reserved, None)
+        for name, spot, hardware, reserved in machines
+    ]
+    places = [(backend, region, tuple(zones)) for region, zones in places]
+    offers = OfferTable(prices, numbers[::2].tolist(), numbers[1::2].tolist(), kinds, places)
     return Snapshot(version, checked_at, offers, tuple(warnings))

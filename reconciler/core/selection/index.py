@@ -7,10 +7,10 @@ cheapest offer.
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from itertools import accumulate
 from math import inf
-from operator import and_, attrgetter, or_
+from operator import and_, itemgetter, or_
 from types import MappingProxyType
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from reconciler.core.model.locations import Region
 from reconciler.core.model.machines import Hardware, Offer
 from reconciler.core.selection.match import capability_of, disk_size, in_zones, unattachable
 from reconciler.core.selection.requirements import Requirement, Shape
+from reconciler.core.selection.table import OfferTable
 from reconciler.spec.facts import Facts
 from reconciler.spec.fields.ranges import Range
 
@@ -27,14 +28,6 @@ Group = TypeVar("Group", bound=Hashable)
 
 def union(masks: Iterable[int]) -> int:
     return reduce(or_, masks, 0)
-
-
-def _masks_by(offers: tuple[Offer, ...], key: Callable[[Offer], Key]) -> dict[Key, int]:
-    """In the order of each value's cheapest offer."""
-    bits: defaultdict[Key, bytearray] = defaultdict(lambda: bytearray(len(offers) // 8 + 1))
-    for bit, value in zip(reversed(range(len(offers))), map(key, offers), strict=True):
-        bits[value][bit >> 3] |= 1 << (bit & 7)
-    return {value: int.from_bytes(found, "little") for value, found in bits.items()}
 
 
 def _regroup(masks: Mapping[Key, int], key: Callable[[Key], Group]) -> dict[Group, int]:
@@ -66,19 +59,21 @@ class OfferIndex:
         self, offers: Iterable[Offer] = (), backends: Facts = MappingProxyType({}), unread: Iterable[str] = ()
     ) -> None:
         self.unread = tuple(unread)  # the clouds whose offers are unknown
-        self.offers = tuple(sorted(offers, key=attrgetter("price", "backend", "region", "instance_type", "spot")))
+        self.offers = OfferTable.of(offers)
         self.everything = (1 << len(self.offers)) - 1
+        self._offer_at, self._prices = cache(self.offers.__getitem__), self.offers.prices
 
-        terms = _masks_by(self.offers, attrgetter("backend", "region", "spot", "needs_reservation"))
+        self._by_kind, self._by_place = self.offers.masks_by_kind(), self.offers.masks_by_place()
+        terms = _regroup(self._by_kind, itemgetter(0, 2, 4))  # backend, spot and needs_reservation
         self.by_backend: dict[str, int] = _regroup(terms, lambda one: one[0])
-        self.by_region: dict[str, int] = _regroup(terms, lambda one: one[1].lower())
-        self._by_spot = _regroup(terms, lambda one: one[2])
-        self._unreserved = union(mask for one, mask in terms.items() if not one[3])
+        self.by_region: dict[str, int] = _regroup(self._by_place, lambda one: one[1].lower())
+        self._by_spot = _regroup(terms, lambda one: one[1])
+        self._unreserved = union(mask for one, mask in terms.items() if not one[2])
         self._no_clusters = union(self.by_backend.get(name, 0) for name, one in backends.items() if not one.clusters)
         self.containers = union(self.by_backend.get(name, 0) for name, one in backends.items() if one.containers)
         self._unattachable: dict[object, int] = {}
 
-        self.by_hardware: dict[Hardware, int] = _masks_by(self.offers, attrgetter("hardware"))
+        self.by_hardware: dict[Hardware, int] = _regroup(self._by_kind, lambda one: one[3])
         hardware = self.by_hardware
         self._by_disk = [
             (size, backends[name].boot_disk if name in backends else None, both)
@@ -90,21 +85,27 @@ class OfferIndex:
         self.by_gpu = _regroup(hardware, lambda one: (one.gpu_name or "").lower())
         self.by_arch = _regroup(hardware, lambda one: one.arch)
         self._by_vendor = _regroup(hardware, lambda one: one.gpu_vendor)
-        self._by_capability = _regroup(hardware, capability_of)
         self._cpus = _Scale(_regroup(hardware, lambda one: one.cpus))
         self._memory = _Scale(_regroup(hardware, lambda one: one.memory))
         self._gpu_count = _Scale(_regroup(hardware, lambda one: one.gpu_count))
         self._gpu_memory = _Scale(_regroup(hardware, lambda one: one.gpu_memory))
-        self._gpu_total_memory = _Scale(_regroup(hardware, lambda one: one.gpu_memory * one.gpu_count))
         self._without_gpus = self._gpu_count.within(Range(0, 0))
 
     @cached_property
     def by_type(self) -> dict[str, int]:
-        return _masks_by(self.offers, lambda offer: offer.instance_type.lower())
+        return _regroup(self._by_kind, lambda one: one[1].lower())
 
     @cached_property
     def _by_zones(self) -> dict[tuple[str, tuple[str, ...]], int]:
-        return _masks_by(self.offers, attrgetter("region", "zones"))
+        return _regroup(self._by_place, lambda one: one[1:])
+
+    @cached_property
+    def _by_capability(self) -> dict[tuple[int, int], int]:
+        return _regroup(self.by_hardware, capability_of)
+
+    @cached_property
+    def _gpu_total_memory(self) -> _Scale:
+        return _Scale(_regroup(self.by_hardware, lambda one: one.gpu_memory * one.gpu_count))
 
     def matching(self, requirement: Requirement) -> int:
         return self.of_shape(requirement.shape) & self.with_disk(requirement.disk) & self.on_terms(requirement)
@@ -122,11 +123,11 @@ class OfferIndex:
 
     def cheapest_first(self, mask: int) -> Iterator[Offer]:
         while mask:
-            yield self.offers[-mask.bit_length()]
+            yield self._offer_at(-mask.bit_length())
             mask ^= 1 << mask.bit_length() - 1
 
     def least_price(self, mask: int) -> float:
-        return self.offers[-mask.bit_length()].price if mask else inf
+        return self._prices[-mask.bit_length()] if mask else inf
 
     def those(self, suits: Callable[[Offer], object]) -> int:
         """Asks about each offer, so it is slow."""
@@ -151,7 +152,7 @@ class OfferIndex:
         cpus, gpus = Range(share.cpus.min), Range(share.gpu_count.min)
         enough = self.of_shape(share._replace(cpus=cpus, memory=Range(), gpu_count=gpus, gpu_total_memory=None))
         # A shape lets through all the offers of some hardware or none, so one of them tells.
-        bits = enough.to_bytes(len(self.offers) // 8 + 1, "little")
+        bits = enough.to_bytes(len(self._prices) // 8 + 1, "little")
         return [hardware for hardware, first in self._first_offers.items() if bits[first >> 3] >> (first & 7) & 1]
 
     def filters(self, requirement: Requirement) -> Iterator[tuple[str, int]]:
@@ -185,7 +186,7 @@ class OfferIndex:
 
     def _price_filter(self, requirement: Requirement) -> Iterator[tuple[str, int]]:
         if requirement.max_price is not None:
-            dearer = len(self.offers) - bisect_right(self.offers, requirement.max_price, key=attrgetter("price"))
+            dearer = len(self._prices) - bisect_right(self._prices, requirement.max_price)
             yield "max_price", self.everything >> dearer << dearer
 
     def _cannot_attach(self, requirement: Requirement) -> int:

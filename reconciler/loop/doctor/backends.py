@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -36,7 +36,7 @@ class Backends:
 
     def __init__(self, desired: Desired, adapters: LiveAdapters, records: Callable[[], Records | Unreadable]) -> None:
         self._desired, self._adapters, self._records = desired, adapters, records
-        self._read: dict[str, tuple[CloudSeen, tuple[Offer, ...]]] = {}
+        self._read: dict[str, tuple[CloudSeen, Sequence[Offer]]] = {}
         self._engines: set[str] = set()  # a plugin with no facts passes for a cloud until it is made
 
     def examine(self, name: str) -> Iterator[Finding]:
