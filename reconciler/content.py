@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -88,6 +87,8 @@ class Spooled(Content):
 
 def scratch_file(folder: Path) -> IO[bytes]:
     """In the folder if that can be written, as the system's own for temporary files may be in memory."""
+    import tempfile  # slow, and `plan` has no use for it
+
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=folder)

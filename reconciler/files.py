@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,8 @@ from pathlib import Path
 
 def replace_file(path: Path, data: bytes) -> None:
     """Readers, and whoever comes after a crash or a full disk, see the old content or the new. Only we can read it."""
+    import tempfile  # slow, and `plan` seldom writes
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:

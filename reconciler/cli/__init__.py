@@ -1,8 +1,11 @@
 """The command line."""
 
+import atexit
 import gc
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -37,14 +40,25 @@ def cli() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(*GC_THRESHOLDS)
+    codes: list[int] = []
     if sys.argv[1:2] == ["plan"]:
         gc.disable()  # it makes one plan and exits
+        atexit.register(_exit_at_once, codes)  # before any library's handler, so that it is called after them
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         # As under `&`. Local jobs would inherit that and miss their stop, where `env` is too old to undo it.
         signal.signal(signal.SIGINT, lambda *_: None)
-    code = run(sys.argv[1:])
+    codes.append(run(sys.argv[1:]))
     gc.freeze()  # or Python spends a tenth of a second looking for garbage as it exits
-    sys.exit(code)
+    sys.exit(codes[0])
+
+
+def _exit_at_once(codes: list[int]) -> None:
+    """Spares Python freeing each object in turn. With no code, or output that cannot be written, it ends as usual."""
+    with suppress(OSError, ValueError):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        if codes:
+            os._exit(codes[0])
 
 
 def run(arguments: list[str]) -> int:

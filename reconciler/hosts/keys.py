@@ -4,7 +4,6 @@ import base64
 import hmac
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -83,6 +82,8 @@ class DeploymentKey:
         return ed25519_key(hmac.digest(secret, f"{which} host key of {token}".encode(), "sha256"))
 
     def _generate(self) -> None:
+        import tempfile
+
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
         from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 

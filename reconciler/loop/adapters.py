@@ -1,9 +1,8 @@
 """Everything outside the process that a pass touches, apart from the state."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from reconciler.artifacts.store import ArtifactStore
 from reconciler.backends.protocol import Cloud, Engine
 from reconciler.core.model.machines import SshAddress
 from reconciler.core.model.outcomes import Outcome
@@ -14,6 +13,9 @@ from reconciler.core.model.requests import Code, JobSpec
 from reconciler.core.selection.index import OfferIndex
 from reconciler.hosts.protocol import Host, Payload
 from reconciler.spec.desired import Desired
+
+if TYPE_CHECKING:
+    from reconciler.artifacts.store import ArtifactStore
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -83,7 +85,7 @@ class Adapters(Protocol):
     def with_payload(self, job: JobSpec) -> tuple[JobSpec, Payload]:
         """The job's `files` become what git would check out. Raises ReconcilerError if its code cannot be had."""
 
-    def artifact_store(self, location: str | None = None) -> ArtifactStore:
+    def artifact_store(self, location: str | None = None) -> "ArtifactStore":
         """The one that an `Output` names, or else the one for new outputs. Raises ArtifactError if there is none."""
 
     def keep_log(self, job_id: str, tail: bytes) -> None: ...

@@ -12,8 +12,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from reconciler.artifacts.errors import ArtifactError
-from reconciler.artifacts.store import ArtifactStore, location_of, open_store
 from reconciler.backends.protocol import BackendContext, Cloud, Engine
 from reconciler.backends.registry import BUILT_IN, create_backend
 from reconciler.catalog.loading import gather, load_catalog
@@ -35,15 +33,15 @@ from reconciler.hosts.keys import DeploymentKey
 from reconciler.hosts.protocol import Host, Payload, Shell
 from reconciler.loop.admission import BrokenCommit
 from reconciler.loop.secrets import Secrets
-from reconciler.source.checkouts import resolve_remote
-from reconciler.source.code import JobCode
 from reconciler.source.repository import Repository
 from reconciler.spec.desired import Desired
 from reconciler.spec.settings import section_of
 from reconciler.state import LogArchive, StateAddress, serials
 
 if TYPE_CHECKING:
+    from reconciler.artifacts.store import ArtifactStore
     from reconciler.hosts.host import ShellHost
+    from reconciler.source.code import JobCode
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -61,7 +59,7 @@ class LiveAdapters:
         self._desired, self._state, self._cache = desired, state, cache
         self._checkout = repository.worktree or repository.git_dir
         self._repository = repository
-        self._code = JobCode(repository, cache)
+        self._job_code: JobCode | None = None
         self._key = DeploymentKey(state.home, os.environ)
         self._archive, self._metrics = LogArchive(state), LogArchive(state, "sample")
         self._lock = threading.Lock()
@@ -203,7 +201,17 @@ class LiveAdapters:
             return {}
 
     def resolve_repo(self, url: str, branch: str | None) -> str | Unreadable:
+        from reconciler.source.checkouts import resolve_remote
+
         return resolve_remote(url, branch)
+
+    @property
+    def _code(self) -> "JobCode":
+        from reconciler.source.code import JobCode
+
+        with self._lock:
+            self._job_code = self._job_code or JobCode(self._repository, self._cache)
+            return self._job_code
 
     def fetch_code(self, code: Code) -> tuple[str, ...] | Unreadable:
         try:
@@ -223,7 +231,10 @@ class LiveAdapters:
             spooled_checkout=self._code.checkout(wherever_placed(job.checkout)) if job.checkout else None,
         )
 
-    def artifact_store(self, location: str | None = None) -> ArtifactStore:
+    def artifact_store(self, location: str | None = None) -> "ArtifactStore":
+        from reconciler.artifacts.errors import ArtifactError
+        from reconciler.artifacts.store import location_of, open_store
+
         state, chosen = self._state, self._desired.settings.artifacts
         if not (location := location or location_of(chosen, state.name, state.location, state.home, self._checkout)):
             raise ArtifactError("the state is in git, so `artifacts` in the settings has to say where outputs are kept")
@@ -264,7 +275,8 @@ class LiveAdapters:
             return future.result
 
     def hang_up(self) -> None:
-        self._code.forget()
+        if self._job_code:
+            self._job_code.forget()
         self._secrets.forget_failure()
         hosts, self._hosts = self._hosts, {}
         engines = {name: backend for name, backend in self._backends.items() if isinstance(backend, Engine)}

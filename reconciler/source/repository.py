@@ -23,7 +23,6 @@ from reconciler.git.urls import identity_of, is_url, split_login
 from reconciler.redaction import redact_urls
 from reconciler.source.authors import authors_of, edited_files, git_user
 from reconciler.source.branches import read_branches
-from reconciler.source.mirrors import update_mirror
 from reconciler.source.objects import (
     Reader,
     list_not_checked_out,
@@ -355,6 +354,8 @@ class Repository:
         return "origin", ref.removeprefix("origin/")
 
     def _update_mirror(self, url: str) -> None:
+        from reconciler.source.mirrors import update_mirror
+
         with self._fetching(self.git_dir.with_suffix(".lock")):
             update_mirror(url, self.git_dir)
 

@@ -1,4 +1,7 @@
-"""The ways into a state: read it, write it, unlock it, move it."""
+"""The ways into a state: read it, write it, unlock it, move it.
+
+What only a shared state needs is imported where it is used, so that a plan on a local one starts sooner.
+"""
 
 import time
 from collections.abc import Iterator
@@ -8,12 +11,9 @@ from reconciler.environment import seconds_from
 from reconciler.errors import ReconcilerError
 from reconciler.state.address import StateAddress
 from reconciler.state.database import Database
-from reconciler.state.envelope import Envelope
 from reconciler.state.errors import StateMissing, StateUnusable
-from reconciler.state.lease import DEFAULT_SECONDS, Lease, Timing, break_lease
 from reconciler.state.local import lock_file, read_file
 from reconciler.state.session import Keeper, Session
-from reconciler.state.stores import using_store
 
 # Notes in a database that may no longer be used. Each holds the new location.
 _MOVING = "moving_to"
@@ -41,6 +41,9 @@ def write_state(address: StateAddress, operation: str, *, create: bool, lock_tim
 def unlock(address: StateAddress) -> str:
     """Frees a shared state, and returns a sentence on what was released."""
     if address.shared:
+        from reconciler.state.lease import break_lease
+        from reconciler.state.stores import using_store
+
         with using_store(address) as store:
             holder = break_lease(store)
         if holder:
@@ -95,6 +98,9 @@ def _occupant(keeper: Keeper) -> Database | None:
 
 def _read(address: StateAddress) -> Database | None:
     if address.shared:
+        from reconciler.state.envelope import Envelope
+        from reconciler.state.stores import using_store
+
         with using_store(address) as store:
             found = store.read()
         data = Envelope.parse(found.data, str(address)).database(str(address)) if found else None
@@ -109,6 +115,9 @@ def _keep(address: StateAddress, operation: str, create: bool, lock_timeout: flo
         with lock_file(address.file, operation, lock_timeout) as keeper:
             yield keeper
         return
+    from reconciler.state.lease import DEFAULT_SECONDS, Lease, Timing
+    from reconciler.state.stores import using_store
+
     timing = Timing(seconds_from("RECONCILER_LEASE_SECONDS", DEFAULT_SECONDS))
     with using_store(address) as store:
         lease = Lease(store, operation, timing, lock_timeout, plain=address.location == "git")

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import socket
 from dataclasses import dataclass
 
 from reconciler.errors import StateLocked
@@ -22,6 +21,8 @@ class Holder:
 
 
 def this_process() -> str:
+    import socket  # slow, and a reader takes no lock
+
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # containers often run as a user with no name

@@ -2,14 +2,16 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from reconciler.files import replace_file, trim_folder
 from reconciler.state.address import StateAddress
 from reconciler.state.errors import file_error
 from reconciler.state.local import read_file
-from reconciler.state.stores import open_bucket
-from reconciler.state.stores.protocol import Bucket
+
+if TYPE_CHECKING:
+    from reconciler.state.stores.protocol import Bucket
 
 KEPT_FILES = 5000
 KEPT_BYTES = 512 * 2**20
@@ -43,7 +45,9 @@ class LogArchive:
         return found.data if found else None
 
     @cached_property
-    def _bucket(self) -> Bucket | None:
+    def _bucket(self) -> "Bucket | None":
+        from reconciler.state.stores import open_bucket
+
         return open_bucket(self._address)
 
     def _suffix(self, job_id: str) -> str:

@@ -209,6 +209,31 @@ def test_help_imports_nothing_heavy():
     assert [name for name in loaded if name.startswith("reconciler.cli.commands")] == []
 
 
+def test_a_plan_from_the_caches_imports_nothing_that_it_does_not_use(project):
+    project.commit(CLOUD, {"type": "fleet", "name": "pool", "nodes": "0..1"}, task("fit", "true"))
+    arguments = ("plan", "--no-refresh", "--json", "--detailed-exitcode")
+    command = [sys.executable, "-X", "importtime", "-m", "reconciler", *arguments]
+    cold, warm = (
+        subprocess.run(command, cwd=project.repo, env=os.environ | project.env, capture_output=True, text=True)
+        for _ in range(2)
+    )
+    assert warm.returncode == 2 and json.loads(warm.stdout) == json.loads(cold.stdout)
+    loaded = {line.rpartition(" ")[2] for line in warm.stderr.splitlines()}
+    libraries = {"git", "gpuhunt", "yaml", "rich", "sqlite_utils", "paramiko", "boto3", "tarfile"}
+    ours = {f"reconciler.{name}" for name in ("artifacts.store", "source.code", "spec.loading", "state.stores")}
+    assert "pydantic" in loaded and not (libraries | ours) & loaded
+
+
+def test_what_a_library_leaves_for_the_exit_is_done_after_a_plan():
+    script = (
+        "import atexit, sys; from reconciler import cli; sys.argv[1:] = ['plan'];"
+        "cli.run = lambda _: atexit.register(print, 'tidied') and 3; cli.main()"
+    )
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=buffered, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "tidied\n", "")
+
+
 def test_help_lists_every_command_once_with_a_whole_summary(project):
     modules = {module.name for module in pkgutil.iter_modules(commands.__path__)}
     assert {command.callback.__name__ for command in cli.commands.values()} == modules

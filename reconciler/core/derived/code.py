@@ -6,7 +6,6 @@ from reconciler.core.derived.job_specs import checkout_of
 from reconciler.core.derived.memo import once_per_commit
 from reconciler.core.model.records import RunRecord
 from reconciler.core.model.requests import Checkout, Code, FileSet
-from reconciler.spec.checks.files import repository_path
 from reconciler.spec.desired import Desired
 from reconciler.spec.runs import Run
 
@@ -16,6 +15,8 @@ def file_set_of(desired: Desired, name: str) -> FileSet | None:
     target = f"run/{name}"
     if target not in desired.files:
         return None
+    from reconciler.spec.checks.files import repository_path  # a commit from the cache needs none of the checks
+
     file = desired.origins[target].file
     entries = tuple((repository_path(file, one.local_path), one.path) for one in desired.runs[name].files)
     return FileSet(desired.trials[name].commit if name in desired.trials else desired.commit, entries)
