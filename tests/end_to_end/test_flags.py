@@ -107,11 +107,16 @@ def test_another_tools_command_is_answered_with_ours(tmp_path):
     assert Project(tmp_path).run("run", "train", code=1).stderr.endswith("Did you mean 'try'?\n")
 
 
-def test_destroy_with_a_timeout_of_zero_does_not_wait_and_names_the_disk_that_it_keeps(tmp_path):
+def test_destroy_with_a_timeout_of_zero_still_waits_and_names_the_disk_that_it_keeps(tmp_path):
     with clouds.HARNESSES["gcp"]() as fake:
         project = Project(tmp_path, env=fake.environment())
         volume = {"type": "volume", "name": "data", "backend": "gcp", "region": fake.regions[0], "size": 10}
         project.commit(clouds.settings(fake), clouds.fleet(nodes=1), volume)
         project.apply()
-        assert "give the same command again" in project.run("destroy", "--yes", "--timeout", "0", code=5).stderr
-        assert "`reconciler destroy volume/data` deletes it" in project.run("destroy", "--yes").stderr
+        hurried = project.run("destroy", "--yes", "--timeout", "0.000000001", code=5)
+        assert "give the same command again" in hurried.stderr
+        project.apply()
+        ended = project.run("destroy", "--yes", "--timeout", "0")
+        assert ended.stdout.endswith("Destroyed.\n")
+        assert "use --no-wait" in ended.stderr
+        assert "`reconciler destroy volume/data` deletes it" in ended.stderr

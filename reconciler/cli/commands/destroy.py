@@ -36,9 +36,13 @@ def destroy(
     `reconcile` leaves it so until the next commit; `apply` brings it back.
     """
     from reconciler.cli.endings import patience, tear_down
+    from reconciler.cli.output import say
     from reconciler.loop.apply import Writer
     from reconciler.loop.inspect import deployed
 
+    if wait and timeout == 0:  # scripts count on its waiting, and one that gave up at once would leave machines
+        say("`destroy` takes a timeout of 0 as the default; use --no-wait not to wait", "Warning")
+        timeout = None
     with deployed(workspace) as here:
         writer = Writer(workspace, here.address, "destroy", lock_timeout, create_state)
         tear_down(writer, here, target, yes, patience(wait, timeout))
