@@ -5,11 +5,13 @@ import re
 from reconciler.errors import ReconcilerError
 from reconciler.redaction import redact_urls
 
+# That of a URL may be a signature, or the id of an upload. A match is tried once for each word, not for each slash.
+_QUERY = re.compile(r"(?<![^\s?])([^\s?/]*/[^\s?]*)\?[\w-]+=\S+")
+
 
 class ArtifactError(ReconcilerError):
     def __init__(self, message: str) -> None:
-        # The query of a URL may be a signature, or the id of an upload.
-        super().__init__(re.sub(r"(/[^\s?]*)\?[\w-]+=\S+", r"\1", redact_urls(" ".join(message.split()))))
+        super().__init__(_QUERY.sub(r"\1", redact_urls(" ".join(message.split()))))
 
 
 class StoreFailed(ArtifactError):

@@ -18,6 +18,11 @@ def test_text_without_credentials_is_left_alone(text):
     assert redact_urls(text) == text
 
 
+def test_a_line_of_megabytes_with_many_urls_is_redacted_to_its_end():
+    urls = '"http://node:8000",' * 100_000
+    assert redact_urls(f"{urls} https://me:TOKEN@forge.test,{urls}") == f"{urls} https://***@forge.test,{urls}"
+
+
 @pytest.mark.parametrize(
     "url",
     [
