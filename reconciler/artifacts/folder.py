@@ -26,6 +26,14 @@ def _claimed(draft: Path) -> IO[bytes]:
         file.close()
 
 
+def _make_folder(folder: Path) -> None:
+    """A file that was synced is still lost in a power cut if the name of a new folder above it was not."""
+    missing = [one for one in (folder, *folder.parents) if not one.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for one in missing:
+        sync_folder(one.parent)
+
+
 class FolderObjects:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -46,7 +54,7 @@ class FolderObjects:
     def upload(self, key: str, chunks: Iterable[bytes], checksum: str) -> None:
         """Others may share the folder, so the umask decides who can read it."""
         with self._using("write", key) as path:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(path.parent)
             with _claimed(draft := path.with_name(f"{path.name}.draft")) as file:
                 try:
                     file.writelines(chunks)

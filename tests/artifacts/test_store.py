@@ -1,6 +1,7 @@
 """One contract for a folder, real S3, the stand-in for Google's, and the store in memory."""
 
 import math
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -131,3 +132,14 @@ def test_a_folder_that_cannot_be_listed_is_not_an_empty_one(tmp_path):
     (tmp_path / "store").touch()
     with pytest.raises(StoreFailed, match=r"cannot list objects/ .*: Not a directory"):
         store.list_objects()
+
+
+def test_a_folder_syncs_an_outputs_one_archive_and_every_new_name_that_leads_to_it(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor)))
+    store = open_store(str(tmp_path / "results" / "acme"), tmp_path / "scratch")
+    output = keep(store, "data", {f"file-{number}": b"1" for number in range(200)})
+    archive = Path(store.location, key_of(output.digest, 0))
+    sizes = {one.st_ino: one.st_size for one in synced}
+    assert sizes.keys() == {one.stat().st_ino for one in (archive, *archive.parents[:4])}
+    assert (len(synced), sizes[archive.stat().st_ino]) == (5, output.archive_size)
