@@ -48,6 +48,7 @@ def pipeline_files(
         "aws_region": _literal("the AWS region", aws.regions[0] if aws and aws.regions else "us-east-1"),
         "gcp": gcp is not None or store == "gs",
         **{name: name in extras for name in _EXTRAS},
+        "sops": bool(settings.secrets),
         "secrets": _secrets([*secrets, *keys]),
     }
     if system == "github":

@@ -1,5 +1,8 @@
+import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
 from uuid import UUID
@@ -9,6 +12,7 @@ import yaml
 from google.auth import identity_pool
 
 from reconciler.errors import ReconcilerError
+from reconciler.scaffold.files import GeneratedFile
 from reconciler.scaffold.pipelines import pipeline_files
 from reconciler.spec.settings import Backends, Settings
 from tests.programs import program
@@ -25,6 +29,7 @@ SETTINGS = {
     "s3": Settings(name="acme", state="s3://bucket/key"),
     "gs": Settings(name="acme", state="gs://bucket/key"),
     "everything": Settings(name="acme", state="git", backends=EVERY_BACKEND),
+    "sops": Settings(name="acme", state="git", secrets="secrets.yaml"),
 }
 CLOUDS = ["AWS", "GCP", "AZURE"]
 SYSTEMS = ("github", "gitlab")
@@ -71,7 +76,7 @@ def test_actionlint_accepts_the_github_workflows(variant, tmp_path):
 
 
 @pytest.mark.needs("shellcheck")
-@pytest.mark.parametrize("variant", ["s3", "everything"])
+@pytest.mark.parametrize("variant", ["s3", "everything", "sops"])
 def test_shellcheck_accepts_the_gitlab_scripts(variant):
     script = "\n".join(line for job in jobs("gitlab", variant) for line in job["script"])
     subprocess.run([program("shellcheck"), "--shell=sh", "-"], input=script, text=True, check=True)
@@ -112,6 +117,24 @@ def test_the_pass_is_left_to_fetch_submodules_and_large_files_and_has_the_means(
     (tmp_path / "bin/git").write_text('#!/bin/sh\n[ "$1" != lfs ]\n')
     assert run("\n".join(jobs("gitlab")[1]["script"]), CI_PIPELINE_SOURCE="schedule")
     assert "git-lfs" in str(installer.calls)
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("download", ["right", "wrong", "fails"])
+def test_sops_is_installed_only_with_its_checksum_and_the_pass_is_made_either_way(system, download, run, tmp_path):
+    plan, apply = jobs(system, "sops")
+    assert "sops" not in str([plan, jobs(system)])
+    curl = f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\nprintf {download} >"$2"\n[ {download} != fails ]\n'
+    write(tmp_path, [GeneratedFile("bin/curl", curl, executable=True)])
+    if system == "github":
+        between = 'PATH=$(cat "$GITHUB_PATH"):$PATH'
+        script = [step(apply, "Install sops")["run"], between, step(apply, "Apply")["run"]]
+    else:
+        script = apply["script"]
+    text = re.sub("[0-9a-f]{64}", hashlib.sha256(b"right").hexdigest(), "\n".join(script))
+    [call] = run(text, GITHUB_PATH=str(tmp_path / "path"))
+    found = shutil.which("sops", path=call["environment"]["PATH"])
+    assert (found and Path(found).read_text()) == ("right" if download == "right" else None)
 
 
 def test_the_whole_history_is_fetched():

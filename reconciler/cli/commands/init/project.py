@@ -108,8 +108,6 @@ class Project:
             read=lambda path: (self._top / path).read_text(errors="replace") if (self._top / path).is_file() else "",
         )
         self._install(files, self._top)
-        if desired.settings.secrets:
-            say("the runner has no `sops`; add a step that installs it, before the one that applies", "Warning")
         say("Next: do what the comments at the top of those files say, then commit them")
 
     def _on_disk(self) -> Desired:
