@@ -297,6 +297,7 @@ def test_nothing_is_left_of_one_that_is_removed_or_destroyed(target):
     assert not any(scene.grants.values())
     assert {machine.state for machine in scene.machines.values()} == {"gone"}
     assert bool(scene.live()) == (target is not None)
+    assert [one.status for one in scene.status().gateways] == ([] if target == "removed" else ["terminated"])
 
 
 def test_a_machine_of_a_cloud_fleet_does_not_idle_out_under_it():

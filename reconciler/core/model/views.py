@@ -101,7 +101,7 @@ class Served:
 @frozen
 class GatewayView:
     name: str
-    status: str  # submitted, provisioning, running, unreachable or failed
+    status: str  # submitted, provisioning, running, unreachable, failed or terminated
     url: str | None = None  # under which `/v1` chooses by model
     instance: str | None = None
     address: str | None = None  # for its domain's DNS record

@@ -1,6 +1,7 @@
 """Gateways, and the services behind them, as people read them."""
 
 from reconciler.core.derived.gateways import gateways_by_service
+from reconciler.core.derived.targets import without_destroyed
 from reconciler.core.draft import Draft, PlanDraft
 from reconciler.core.gateways.network import gateway_url, name_of, service_url
 from reconciler.core.gateways.placement import serving_from
@@ -16,6 +17,8 @@ from reconciler.spec.runs import Service
 def gateway_view(draft: Draft, gateway: Gateway) -> GatewayView:
     url = gateway_url(draft, gateway)
     if (place := serving_from(draft, gateway)) is None:
+        if gateway.name not in without_destroyed(draft.desired, draft.deployment).gateways:
+            return GatewayView(gateway.name, "terminated", url, domain=gateway.domain)
         is_coming = any(one.fleet == gateway.fleet_name and one.phase != "ready" for one in draft.present())
         return GatewayView(gateway.name, "provisioning" if is_coming else "submitted", url, domain=gateway.domain)
     host, proxy = place
