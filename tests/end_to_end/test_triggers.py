@@ -101,6 +101,26 @@ def test_watch_survives_a_failed_fetch_and_stops_cleanly_on_a_signal(team):
     watch.finish(0)
 
 
+def test_watch_under_nohup_in_a_script_outlives_a_hang_up_and_stops_on_an_interrupt(team):
+    def as_a_script_starts_it():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    team.dev.push(settings(), HERE, team.task("first"))
+    with team.runner().start("watch", "--interval", "0.2", preexec_fn=as_a_script_starts_it) as watch:
+        try:
+            eventually(team.ran)
+            watch.send_signal(signal.SIGHUP)
+            team.dev.push(team.task("second"))
+            eventually(lambda: watch.poll() is not None or "second" in team.ran())
+            assert watch.poll() is None
+            watch.send_signal(signal.SIGINT)
+            watch.communicate(timeout=60)
+        finally:
+            watch.kill()
+    assert watch.returncode == 0
+
+
 def test_uncommitted_edits_get_a_warning_from_every_command_but_an_idle_reconcile(team):
     dev = team.dev
     dev.push(settings(), HERE)

@@ -20,6 +20,7 @@ def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> 
     import signal
     import threading
 
+    from reconciler.cli.signals import on_signals
     from reconciler.cli.unattended import reconcile_once
     from reconciler.core.admission.guards import Overrides
     from reconciler.loop.series import free_memory
@@ -30,9 +31,9 @@ def watch(workspace: "Workspace", interval: float, metrics_file: str | None) -> 
         stopping.set()
         signal.signal(number, signal.SIG_DFL)  # a second one does not wait for the pass to end
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, stop)
-    while not stopping.is_set():
-        reconcile_once(workspace, Overrides(), 0, metrics_file)
-        free_memory()
-        stopping.wait(min(interval, threading.TIMEOUT_MAX))
+    signal.signal(signal.SIGINT, stop)  # a script's `&` turns it off, and the script may still send it
+    with on_signals(stop):
+        while not stopping.is_set():
+            reconcile_once(workspace, Overrides(), 0, metrics_file)
+            free_memory()
+            stopping.wait(min(interval, threading.TIMEOUT_MAX))
