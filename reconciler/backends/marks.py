@@ -75,6 +75,11 @@ def own_volume_marks(labels: Mapping[str, str], deployment: str) -> VolumeMarks 
     return marks if marks and marks.deployment == deployment else None
 
 
+def is_disk_of(volume: VolumeRequest, labels: Mapping[str, str]) -> bool:
+    marks = own_volume_marks(labels, volume.deployment)
+    return marks is not None and marks.token == volume.token
+
+
 def _amount(text: str) -> float:
     try:
         value = float(text.replace("_", "."))

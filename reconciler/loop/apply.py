@@ -25,10 +25,7 @@ from reconciler.loop.sender import Sender
 from reconciler.loop.series import Series
 from reconciler.loop.workspace import TRIED_SPEC, Workspace
 from reconciler.spec.desired import Desired, Problem
-from reconciler.state import Session, StateAddress, StateMissing, StateMoved, read_state, write_state
-
-# Starting again after another pass got in first; that one usually leaves nothing to do.
-_RESTARTS = 20
+from reconciler.state import Session, StateAddress, StateMissing, read_state, restarting, write_state
 
 
 def is_ci() -> bool:
@@ -50,12 +47,7 @@ class Writer:
     failures: dict[tuple[str, str, str], str] = field(default_factory=dict)  # how each call last failed
 
     def run(self, request_for: Callable[[Session], PassRequest]) -> PassResult:
-        for _ in range(_RESTARTS):
-            try:
-                return self._once(request_for)
-            except StateMoved:
-                continue
-        return self._once(request_for)
+        return restarting(lambda: self._once(request_for))
 
     def pass_on(self, event: Event) -> None:
         """A call that fails in the same way in pass after pass is shown once."""

@@ -21,9 +21,8 @@ from reconciler.core.runs.outputs import outputs_of
 from reconciler.errors import GuardRefused
 from reconciler.loop.inspect import Deployed
 from reconciler.loop.live_adapters import LiveAdapters
-from reconciler.state import Session, StateMoved, write_state
+from reconciler.state import Session, restarting, write_state
 
-_RESTARTS = 20
 _DELETED_AT_ONCE = 500  # between checks that the lease is still ours
 
 
@@ -65,15 +64,13 @@ class Pruner:
         here = self.here
         if here.database.applied_commit() is None:
             raise _refusal(here.missing or why_not_to_prune(here.database.deployment(), 0, ()))
-        restarts = 0
-        while True:
-            try:
-                with write_state(here.address, "prune", create=False, lock_timeout=self.lock_timeout) as session:
-                    session.hold()
-                    return work(session)
-            except StateMoved:
-                if (restarts := restarts + 1) > _RESTARTS:
-                    raise
+
+        def once() -> Found:
+            with write_state(here.address, "prune", create=False, lock_timeout=self.lock_timeout) as session:
+                session.hold()
+                return work(session)
+
+        return restarting(once)
 
     def _survey(self, session: Session) -> tuple[Found, Records, list[Listing]]:
         here, records = self.here, session.database.load_all()

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
-from reconciler.core.model.plans import Action, Plan
+from reconciler.core.model.plans import HOUSEKEEPING, Action, Plan
 
 
 class Change(Enum):
@@ -20,9 +20,8 @@ BY_KIND: Mapping[str, Change] = {
     **dict.fromkeys(("update", "rename", "relabel", "set-limits", "grow-volume", "attach", "detach"), Change.CHANGE),
     **dict.fromkeys(("make-nat", "serve"), Change.CHANGE),
     "stop-serving": Change.REMOVE,
-    "grant": Change.HOUSEKEEPING,
     **dict.fromkeys(("remove", "drain", "cancel", "terminate", "stop", "delete-volume"), Change.REMOVE),
-    **dict.fromkeys(("arm", "supply", "store", "collect", "clean-up", "line-up", "withdraw"), Change.HOUSEKEEPING),
+    **dict.fromkeys((*HOUSEKEEPING, "clean-up"), Change.HOUSEKEEPING),
 }
 
 

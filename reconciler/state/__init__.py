@@ -1,6 +1,6 @@
 """Keeps the records between passes, and passes apart."""
 
-from reconciler.state.access import move_state, read_state, unlock, write_state
+from reconciler.state.access import move_state, read_state, restarting, unlock, write_state
 from reconciler.state.address import StateAddress
 from reconciler.state.database import Database
 from reconciler.state.errors import StateMissing, StateMoved
@@ -16,6 +16,7 @@ __all__ = [
     "StateMoved",
     "move_state",
     "read_state",
+    "restarting",
     "unlock",
     "write_state",
 ]

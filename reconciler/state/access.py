@@ -4,17 +4,21 @@ What only a shared state needs is imported where it is used, so that a plan on a
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from reconciler.environment import seconds_from
 from reconciler.errors import ReconcilerError
 from reconciler.state.address import StateAddress
 from reconciler.state.database import Database
-from reconciler.state.errors import StateMissing, StateUnusable
+from reconciler.state.errors import StateMissing, StateMoved, StateUnusable
 from reconciler.state.local import lock_file, read_file
 from reconciler.state.session import Keeper, Session
 
+T = TypeVar("T")
+
+_RESTARTS = 20
 # Notes in a database that may no longer be used. Each holds the new location.
 _MOVING = "moving_to"
 _MOVED = "moved_to"
@@ -36,6 +40,14 @@ def write_state(address: StateAddress, operation: str, *, create: bool, lock_tim
         with session.database:
             _refuse_if_moved(session.database, address)
             yield session
+
+
+def restarting(write: Callable[[], T]) -> T:
+    """Starts again when another pass got in first; that one usually leaves nothing to do."""
+    for _ in range(_RESTARTS):
+        with suppress(StateMoved):
+            return write()
+    return write()
 
 
 def unlock(address: StateAddress) -> str:

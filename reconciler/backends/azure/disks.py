@@ -8,7 +8,7 @@ from reconciler.backends.azure.account import Account, tags_of
 from reconciler.backends.azure.api import Json
 from reconciler.backends.azure.errors import Fault, after_effect, refusal
 from reconciler.backends.failures import not_ours
-from reconciler.backends.marks import read_volume_marks, volume_labels
+from reconciler.backends.marks import is_disk_of, volume_labels
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import AttachRequest, VolumeRequest
@@ -124,7 +124,6 @@ def _find_ours(account: Account, volume: VolumeRequest) -> Json | None:
 
 
 def _owned(disk: Json, volume: VolumeRequest) -> Json:
-    marks = read_volume_marks(tags_of(disk))
-    if marks is None or (marks.deployment, marks.token) != (volume.deployment, volume.token):
+    if not is_disk_of(volume, tags_of(disk)):
         raise refusal("invalid", not_ours(f"the disk {disk['name']}"))
     return disk

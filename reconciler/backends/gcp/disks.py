@@ -10,7 +10,7 @@ from reconciler.backends.gcp.api import is_running
 from reconciler.backends.gcp.errors import Fault, operation_fault, refusal
 from reconciler.backends.gcp.names import leaf
 from reconciler.backends.gcp.project import Project
-from reconciler.backends.marks import read_volume_marks, volume_labels
+from reconciler.backends.marks import is_disk_of, volume_labels
 from reconciler.core.model.outcomes import Unknown
 from reconciler.core.model.reports import DiskReport
 from reconciler.core.model.requests import AttachRequest, MachineRef, VolumeRequest
@@ -171,7 +171,6 @@ def _read_back(project: Project, volume: VolumeRequest) -> Disk | None:
 
 
 def _owned(disk: Disk, volume: VolumeRequest) -> Disk:
-    marks = read_volume_marks(disk.labels)
-    if marks is None or (marks.deployment, marks.token) != (volume.deployment, volume.token):
+    if not is_disk_of(volume, disk.labels):
         raise refusal("invalid", not_ours(f"the disk {disk.name}"))
     return disk

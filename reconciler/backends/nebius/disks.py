@@ -5,7 +5,7 @@ from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
 from reconciler.backends.failures import not_ours
-from reconciler.backends.marks import read_volume_marks, volume_labels
+from reconciler.backends.marks import is_disk_of, volume_labels
 from reconciler.backends.nebius import machines, names, reports
 from reconciler.backends.nebius.api import after_effect
 from reconciler.backends.nebius.errors import Fault, operation_fault, refusal
@@ -146,7 +146,6 @@ def _require_free(disk: compute.Disk) -> None:
 
 
 def _owned(disk: compute.Disk, volume: VolumeRequest) -> compute.Disk:
-    marks = read_volume_marks(disk.metadata.labels)
-    if marks is None or (marks.deployment, marks.token) != (volume.deployment, volume.token):
+    if not is_disk_of(volume, disk.metadata.labels):
         raise refusal("invalid", not_ours(f"the disk {disk.metadata.id}"))
     return disk

@@ -113,6 +113,8 @@ Kind = Literal[
     "detach",
     "delete-volume",
 ]
+# These only see through what was decided before, so they are no news.
+HOUSEKEEPING: tuple[Kind, ...] = ("supply", "store", "collect", "arm", "line-up", "withdraw", "grant")
 
 _JobRequest = JobSpec | LineUp | Workload | Limits | StoreRequest
 _GatewayRequest = ProxyConfig | tuple[Grant, ...]

@@ -17,7 +17,7 @@ from reconciler.core.fleets.transitions import (
 )
 from reconciler.core.model.locations import Region
 from reconciler.core.model.outcomes import Done, Outcome, Refused, Unknown
-from reconciler.core.model.plans import Action
+from reconciler.core.model.plans import HOUSEKEEPING, Action
 from reconciler.core.model.records import Event, Instance, Records
 from reconciler.core.model.reports import DiskReport, JobReport, MachineReport, Unreadable
 from reconciler.core.model.requests import AttachRequest, LaunchRequest, MachineRef, Workload
@@ -34,7 +34,7 @@ from reconciler.core.runs.transitions import cancel_unsent, mark_collected, star
 from reconciler.core.volumes.transitions import creation_refused, mark_attachment, see_disk
 from reconciler.spec.desired import Desired
 
-_HOUSEKEEPING = ("store", "supply", "collect", "arm", "assign", "line-up", "withdraw", "grant")
+_NO_EVENT = (*HOUSEKEEPING, "assign")
 _PASSING = ("throttled", "busy", "no-room", "log")
 
 
@@ -54,7 +54,7 @@ def event_of(action: Action, outcome: Outcome, commit: str, now: float) -> Event
     event = Event(now, commit, action.kind, action.target, action.reason)
     if not isinstance(outcome, Done):
         return replace(event, outcome="refused" if isinstance(outcome, Refused) else "unknown", message=outcome.message)
-    if action.kind in _HOUSEKEEPING or isinstance(outcome.result, LaunchRequest):
+    if action.kind in _NO_EVENT or isinstance(outcome.result, LaunchRequest):
         return None
     if action.kind == "launch" and action.backend and (offer := action.offer):
         return replace(event, message=f"{offer.instance_type} in {action.zone} at ${offer.price:.2f} an hour")

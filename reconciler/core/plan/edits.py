@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reconciler.core.derived.fingerprints import EXECUTED, canonical, changed_fields, digest, digests_of, field_digests
-from reconciler.core.model.plans import Action, Plan
+from reconciler.core.model.plans import HOUSEKEEPING, Action, Plan
 from reconciler.core.model.records import Records, RunRecord
 from reconciler.core.model.timing import finite
 from reconciler.spec.checks.credentials import without_credentials
@@ -14,7 +14,7 @@ from reconciler.spec.fields.base import Model
 from reconciler.spec.settings import Settings
 
 # The kinds that would be there whatever the commit said.
-_ROUTINE = ("supply", "store", "collect", "arm", "clean-up", "attach", "detach", "line-up", "withdraw", "grant")
+_ROUTINE = (*HOUSEKEEPING, "clean-up", "attach", "detach")
 # These say where the documents and the state are. To move those changes nothing.
 _PLACES = ("name", "state", "include")
 # The rest of a volume's fields need another disk, which the plan refuses, or bear only on its creation.

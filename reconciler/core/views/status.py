@@ -10,7 +10,7 @@ from reconciler.core.draft import Draft, PlanDraft
 from reconciler.core.fleets.health import described
 from reconciler.core.model.locations import Region
 from reconciler.core.model.machines import with_port
-from reconciler.core.model.plans import Plan, World
+from reconciler.core.model.plans import HOUSEKEEPING, Plan, World
 from reconciler.core.model.records import Instance, Job, RunRecord, VolumeRecord
 from reconciler.core.model.standby import LinedUp
 from reconciler.core.model.timing import HOUR
@@ -26,7 +26,6 @@ from reconciler.core.volumes.edits import monthly_cost
 from reconciler.spec.desired import Desired
 
 _JOB_STATUSES = {"assigned": "provisioning", "starting": "provisioning", "queued": "submitted"}
-_NO_DRIFT = ("supply", "store", "collect", "arm", "line-up", "withdraw", "grant")
 _LEADING_STATUS = ("unreachable", "running", "pulling", "provisioning", "submitted", "terminating")
 
 
@@ -65,7 +64,7 @@ def status(desired: Desired, world: World, plan: Plan, past: Past, now: float) -
         volumes=tuple(
             _volume(draft, one, reasons.get(f"volume/{name}", "")) for name, one in sorted(draft.volumes.items())
         ),
-        drift=tuple(action for action in plan.actions if action.kind not in _NO_DRIFT),
+        drift=tuple(action for action in plan.actions if action.kind not in HOUSEKEEPING),
         waiting=plan.waiting,
         notices=plan.notices,
         hourly_cost=plan.cost.before,
