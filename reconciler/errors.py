@@ -12,6 +12,10 @@ class StateLocked(ReconcilerError):
 
     exit_code = 3
 
+    def __init__(self, problem: str = "", advice: str = "") -> None:
+        super().__init__(f"{problem}; {advice}" if advice else problem)
+        self.problem = problem
+
 
 class LeaseLost(StateLocked):
     """This pass held the state and no longer does, so it must change nothing more."""

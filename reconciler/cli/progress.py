@@ -122,7 +122,7 @@ def outwait_holder(writer: Writer, first_pass: Callable[[Writer], PassResult], t
     except StateLocked as error:
         if writer.lock_timeout is not None or isinstance(error, LeaseLost):
             raise
-        say(str(error).partition("; ")[0], "Waiting")
+        say(error.problem, "Waiting")
     return first_pass(replace(writer, lock_timeout=math.inf if timeout is None else timeout))
 
 

@@ -180,7 +180,7 @@ class TrialCommand:
             tell(f"{event.kind} {event.target}: {event.reason}")
 
     def _on_locked(self, error: StateLocked) -> None:
-        self._tell_once("locked", str(error).partition("; ")[0], "Waiting")
+        self._tell_once("locked", error.problem, "Waiting")
 
     def _tell_once(self, key: str, message: str, label: str = "") -> None:
         if key not in self._told:

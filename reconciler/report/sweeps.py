@@ -41,7 +41,8 @@ def folded_plan(plan: Plan) -> Plan:
         return plan
     values = {name: record.matrix for name, record in plan.records.runs.items()}
     sizes = {f"run/{name}": len(sweep.members) for name, sweep in plan.sweeps.items()}
-    actions, waiting = _folded(plan.actions, plan.waiting, plan.placements, sweep_of, sizes, values)
+    waits = folded_waits(plan.waiting, sweep_of, plan.standby)
+    actions, waiting = _folded(plan.actions, waits, plan.placements, sweep_of, sizes, values)
     return replace(
         plan,
         actions=actions,
@@ -58,14 +59,14 @@ def folded_status(status: Status) -> Status:
     if not (sweep_of := sweeps_in(status)):
         return status
     sizes, values = Counter(sweep_of.values()), {run.name: run.matrix for run in status.runs}
-    drift, waiting = _folded(status.drift, status.waiting, (), sweep_of, sizes, values)
+    drift, waiting = _folded(status.drift, waits_of(status), (), sweep_of, sizes, values)
     runs = (_as_one(group) if group[0].sweep else group[0] for group in grouped(status.runs, lambda run: run.sweep))
     notices = tuple(folded_notices(status.notices, sweep_of))
     return replace(status, runs=tuple(runs), drift=drift, waiting=waiting, notices=notices)
 
 
 def waits_of(status: Status) -> list[Waiting]:
-    return folded_waits(status.waiting, sweeps_in(status))
+    return folded_waits(status.waiting, sweeps_in(status), status.standby)
 
 
 def sweeps_in(status: Status) -> dict[str, str]:
@@ -104,13 +105,12 @@ def _as_one(group: Sequence[RunView]) -> RunView:
 
 def _folded(
     actions: Iterable[Action],
-    waiting: Iterable[Waiting],
+    waits: Sequence[Waiting],
     placements: Iterable[Placement],
     sweep_of: SweepOf,
     sizes: Mapping[str, int],
     values: Mapping[str, Mapping[str, str]],
 ) -> tuple[tuple[Action, ...], tuple[Waiting, ...]]:
-    waits = folded_waits(waiting, sweep_of)
     wait_of = {one.target: one for one in waits}
     places: defaultdict[str, list[str]] = defaultdict(list)
     for one in placements:

@@ -33,4 +33,4 @@ def this_process() -> str:
 
 def locked(where: str, holder: Holder | None, now: float, advice: str = WAIT) -> StateLocked:
     by = holder.describe(now) if holder else "another pass"
-    return StateLocked(f"the state at {where} is locked by {by}; {advice}")
+    return StateLocked(f"the state at {where} is locked by {by}", advice)

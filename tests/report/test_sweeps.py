@@ -192,3 +192,14 @@ def test_the_metrics_have_no_series_for_a_member():
     end(end(scene, member(1), exit_code=1), member(2), exit_code=1).converge()
     [line] = about(metrics_text(scene.status(), True))
     assert line == 'reconciler_failed_scheduled_runs{deployment="acme",run="tune"} 1'
+
+
+def test_where_each_member_is_lined_up_is_left_out_of_the_wait_of_their_sweep():
+    scene = Scene(hosts("a", blocks=8), sweep(range(10)))
+    for settle in (lambda: None, scene.converge):
+        settle()
+        assert len(scene.plan().standby) == 2
+        for page in (plan_text(scene.plan()), status_text(scene.status())):
+            said = " ".join(str(page).split())
+            assert "2 members: " in said
+            assert "for example" not in said and "it is lined up on" not in said and "to be lined up on" not in said

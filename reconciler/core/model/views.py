@@ -176,6 +176,7 @@ class Status:
     quotas: tuple[OwnerLimits, ...] = ()
     monthly_budget: float | None = None
     spent_this_month: float | None = None  # known only if there is such a budget
+    standby: tuple[LinedUp, ...] = ()  # after the next pass
 
 
 @frozen

@@ -33,13 +33,13 @@ def add_causes(draft: PlanDraft) -> None:
 
 
 def with_standby(waiting: Iterable[Waiting], standby: Iterable[LinedUp]) -> tuple[Waiting, ...]:
-    words = {f"run/{one.run}": _where_lined_up(one) for one in standby}
+    words = {f"run/{one.run}": where_lined_up(one) for one in standby}
     return tuple(
         one._replace(message=one.message + words[one.target]) if one.target in words else one for one in waiting
     )
 
 
-def _where_lined_up(one: LinedUp) -> str:
+def where_lined_up(one: LinedUp) -> str:
     after = f" after {some_of(one.follows, _MOST_FOLLOWED)}" if one.follows else ""
     return f"; it is {'' if one.confirmed else 'to be '}lined up on {one.instance}{after}"
 

@@ -8,6 +8,7 @@ from reconciler.core.draft import PlanDraft
 from reconciler.core.model.plans import Action
 from reconciler.core.model.reasons import Reason
 from reconciler.core.model.records import RunRecord, Trial
+from reconciler.core.model.wording import how_to_rerun
 from reconciler.core.runs.attempts import conclude, current_jobs, stop_stragglers
 from reconciler.core.runs.demands import Demand, Member, members_of_task
 from reconciler.core.runs.inputs import keep_input_sets, wanted_inputs
@@ -242,8 +243,7 @@ def _advance_task(draft: PlanDraft, run: Run, submitted: RunRecord) -> tuple[Mem
         else:
             record = _update_in_place(draft, run, record, submitted)
     if record.phase == "unknown":
-        message = f"{record.reason}; `reconciler rerun {run.name}` runs it"
-        draft.wait(f"run/{run.name}", "unknown", message, stuck=True)
+        draft.wait(f"run/{run.name}", "unknown", record.reason + how_to_rerun(run.name), stuck=True)
     if record.phase != "waiting":
         return ()
     if any(job.live for job in draft.jobs_of(run.name)):

@@ -72,6 +72,7 @@ def status(desired: Desired, world: World, plan: Plan, past: Past, now: float) -
         spend_by_fleet=_spend_by_fleet(past.rentals, now),
         troubles=troubles_of(draft, plan),
         queue=queue_of(desired, plan, now),
+        standby=plan.standby,
         held=plan.held,
         preempted=plan.preempted,
         gateways=tuple(gateway_view(draft, gateway) for gateway in desired.gateways.values()),

@@ -1,6 +1,5 @@
 """What is said of many members of a sweep, said once of the sweep. The `--json` documents list every member."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +7,14 @@ from typing import TypeVar
 
 from reconciler.core.model.plans import Follower, Notice, Waiting
 from reconciler.core.model.records import Event, Records
-from reconciler.core.model.wording import some_of
+from reconciler.core.model.standby import LinedUp
+from reconciler.core.model.wording import how_to_rerun, some_of
+from reconciler.core.plan.causes import where_lined_up
 from reconciler.spec.desired import Sweep
 
 # Up to this many members that do the same at once get a line each as it happens.
 FEW_EVENTS = 8
 MOST_NAMED = 3
-# The ends of waits that differ for each member.
-_ITS_OWN = re.compile(r"; it is (to be )?lined up on .*|; `reconciler rerun \S+` runs it$")
 
 SweepOf = Mapping[str, str]  # each member's sweep, both as targets
 T = TypeVar("T")
@@ -77,14 +76,18 @@ def folded_notices(notices: Iterable[Notice], sweep_of: SweepOf) -> list[Notice]
     return [as_one(group) if group[1:] else group[0] for group in groups]
 
 
-def folded_waits(waiting: Iterable[Waiting], sweep_of: SweepOf) -> list[Waiting]:
+def folded_waits(waiting: Iterable[Waiting], sweep_of: SweepOf, standby: Iterable[LinedUp] = ()) -> list[Waiting]:
     """One for each sweep. What is stuck leads, and then what most of its members wait for."""
+    lined_up = {f"run/{one.run}": where_lined_up(one) for one in standby}
+
+    def without_own_end(wait: Waiting) -> str:
+        return wait.message.removesuffix(lined_up.get(wait.target) or how_to_rerun(wait.target.removeprefix("run/")))
 
     def as_one(group: list[Waiting]) -> Waiting:
         kinds = grouped(group, lambda one: (one.code, one.stuck))
         lead, *rest = sorted(kinds, key=lambda kind: (not kind[0].stuck, -len(kind)))
         also = "".join(f"; {len(kind):,} more ({kind[0].code})" for kind in rest)
-        sweep, why = sweep_of[lead[0].target], commonest(_ITS_OWN.sub("", one.message) for one in lead)
+        sweep, why = sweep_of[lead[0].target], commonest(map(without_own_end, lead))
         if lead[0].code == "unknown":
             why += f"; `reconciler rerun {sweep.removeprefix('run/')} --failed` runs those that have no result"
         return lead[0]._replace(target=sweep, message=f"{members(len(lead))}: {why}{also}")
