@@ -6,4 +6,4 @@ _SAFE = re.compile(r"(https://[\w.-]+|http://(localhost|127(\.\d+){3}|\[::1\]))(
 
 
 def why_unsafe(variable: str, url: str) -> str | None:
-    return None if _SAFE.fullmatch(url) else f"{variable} must be an https:// URL, or http:// on loopback; correct it"
+    return None if _SAFE.fullmatch(url) else f"{variable} must be an https:// URL, or http:// on loopback"

@@ -1,8 +1,10 @@
 """Inside a cloud's adapter a failure is raised. At its public methods it becomes a value."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import replace
+from typing import Self, TypeVar
 
+from reconciler.core.model.findings import advised
 from reconciler.core.model.outcomes import Done, Outcome, RefusalKind, Refused, Unknown
 from reconciler.core.model.reports import DiskReport, MachineReport, Unreadable
 from reconciler.core.model.requests import LaunchRequest
@@ -16,7 +18,13 @@ class CallFailed(Exception):
 
     def __init__(self, outcome: Refused | Unknown) -> None:
         super().__init__(outcome.message)
-        self.outcome = outcome
+        self.outcome, self.has_advice = outcome, False
+
+    def advised(self, advice: str) -> Self:
+        """For a failure that can end a listing, where general advice would otherwise be added to it."""
+        self.outcome = replace(self.outcome, message=advised(self.outcome.message, advice))
+        self.args, self.has_advice = (self.outcome.message,), True
+        return self
 
     @property
     def kind(self) -> RefusalKind | None:
@@ -36,7 +44,8 @@ def or_unreadable(read: Callable[[], T]) -> T | Unreadable:
     try:
         return read()
     except CallFailed as failure:
-        return Unreadable(str(failure), "credentials" if failure.kind == "denied" else "unreachable")
+        is_denied = failure.kind == "denied"
+        return Unreadable(str(failure), "credentials" if is_denied else "unreachable", failure.has_advice)
 
 
 def outcome_of(effect: Callable[[], Result]) -> Outcome:

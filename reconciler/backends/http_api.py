@@ -1,7 +1,7 @@
 """A cloud's plain HTTP API. Nothing is ever sent twice here, as a create that got no answer may have had its effect."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from urllib3.exceptions import MaxRetryError
 
 from reconciler.backends.endpoints import why_unsafe
 from reconciler.backends.failures import CallFailed, refusal
-from reconciler.core.model.outcomes import Refused, Unknown
+from reconciler.core.model.outcomes import RefusalKind, Refused, Unknown
 from reconciler.environment import remote_timeout
 
 _LONGEST_MESSAGE = 500
@@ -27,7 +27,14 @@ class ErrorReply(CallFailed):
 class HttpApi:
     """`explain` sorts a 4xx or 5xx reply. The key is in NAME_API_KEY, and RECONCILER_NAME_URL moves `url`."""
 
-    def __init__(self, name: str, url: str, explain: Callable[[requests.Response], Refused | Unknown]) -> None:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        explain: Callable[[requests.Response], Refused | Unknown],
+        remedies: Mapping[RefusalKind, str] | None = None,
+    ) -> None:
+        self._remedies = remedies or {}
         self._name, self._explain, self._variable = name, explain, f"{name.upper()}_API_KEY"
         self._url_variable = f"RECONCILER_{name.upper()}_URL"
         self.url = (os.environ.get(self._url_variable) or url).rstrip("/")
@@ -46,7 +53,7 @@ class HttpApi:
         if not (self._key and self._key.isascii() and self._key.isprintable()):
             raise refusal("denied", f"set {self._variable} to your API key")
         if why := why_unsafe(self._url_variable, self.url):
-            raise refusal("denied", why)
+            raise refusal("denied", why).advised("correct it")
         options.setdefault("timeout", remote_timeout())
         try:
             reply = requests.request(method, self.url + path, allow_redirects=False, auth=self._sign, **options)
@@ -55,7 +62,9 @@ class HttpApi:
         if reply.status_code >= 400:
             outcome = self._explain(reply)
             message = " ".join(outcome.message.replace(self._key, "***").split())[:_LONGEST_MESSAGE]
-            raise ErrorReply(replace(outcome, message=message), reply)
+            failure = ErrorReply(replace(outcome, message=message), reply)
+            remedy = failure.kind and self._remedies.get(failure.kind)
+            raise failure.advised(remedy) if remedy else failure
         if reply.status_code >= 300:
             # A server may redirect once it has done what was asked.
             raise CallFailed(Unknown(f"{self._name} answered {method} {path} with a redirect, which is not followed"))

@@ -21,8 +21,9 @@ VARIABLE = "RECONCILER_SSH_KEY"
 class UnusableKey(ValueError):
     """Says why a key cannot be offered, and never quotes it."""
 
-    def __init__(self, why: str = "is not an Ed25519, ECDSA or RSA private key") -> None:
-        super().__init__(why)
+    def __init__(self, why: str = "is not an Ed25519, ECDSA or RSA private key", advice: str = "") -> None:
+        super().__init__(f"{why}; {advice}" if advice else why)
+        self.has_advice = bool(advice)
 
 
 class HostKey(NamedTuple):
@@ -132,7 +133,7 @@ def load_private_key(text: str) -> "PrivateKeyTypes | SSHPrivateKeyTypes":
         return load(text.replace("\r", "").strip().encode() + b"\n", password=None)
     except (TypeError, ValueError, UnsupportedAlgorithm) as error:
         if "password" in str(error).lower():
-            raise UnusableKey("has a passphrase; add it to the SSH agent") from None
+            raise UnusableKey("has a passphrase", "add it to the SSH agent") from None
         raise UnusableKey from None
 
 

@@ -35,7 +35,7 @@ class Patience:
                 result = self._shell.run(script, stdin, self._timeout)
             except ShellTimeout as error:
                 self._hung = str(error)
-                raise ShellTimeout(Unreadable(f"{error}; if it is only slow, raise RECONCILER_SSH_TIMEOUT")) from None
+                raise ShellTimeout(error.problem.advised("if it is only slow, raise RECONCILER_SSH_TIMEOUT")) from None
             self._count(began + (len(stdin) + len(result.stdout)) / SLOWEST_TRANSFER, time.monotonic())
             return result
 

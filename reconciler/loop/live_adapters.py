@@ -48,7 +48,7 @@ R = TypeVar("R")
 
 LOCAL_TIMEOUT = 60
 SSH_CALLS_AT_ONCE = 4
-NO_KEY = Unreadable("there is no key here to reach it with; set RECONCILER_SSH_KEY")
+NO_KEY = Unreadable("there is no key here to reach it with").advised("set RECONCILER_SSH_KEY")
 
 
 class LiveAdapters:

@@ -29,7 +29,7 @@ _OVERLAP = 4096
 
 
 def with_advice(problem: Unreadable) -> str:
-    return problem.message if "; " in problem.message else f"{problem.message}; `reconciler status` shows its machine"
+    return problem.advised("`reconciler status` shows its machine").message
 
 
 class Logs:

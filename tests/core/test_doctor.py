@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.backends.failures import or_unreadable, refusal
 from reconciler.core.doctor import launch
-from reconciler.core.doctor.backends import CloudSeen, backends_to_check, judge_account, judge_regions
+from reconciler.core.doctor.backends import CloudSeen, backends_to_check, judge_account, judge_regions, judge_unreadable
 from reconciler.core.doctor.hosts import judge_host
 from reconciler.core.doctor.stock import judge_stock, judge_wants
 from reconciler.core.doctor.stores import judge_key
@@ -168,3 +169,17 @@ def test_a_machine_is_gone_only_if_a_whole_listing_and_the_records_agree():
     assert "i-1 is still listed" in why(Records(), RegionReport((machine,)))
     assert "cannot be read" in why(Records(), DOWN) and "cannot be read" in why(records, DENIED)
     assert "not been seen to end" in why(records, RegionReport())
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        (refusal("denied", "refused; request 7"), "refused; request 7; run `doctor` again once that is mended"),
+        (refusal("denied", "The key has expired.").advised("sign in"), "The key has expired; sign in"),
+    ],
+)
+def test_a_backend_that_cannot_be_read_gets_one_remedy_whatever_its_own_words_are(failure, message):
+    def listing():
+        raise failure
+
+    assert judge_unreadable(or_unreadable(listing)) == ("credentials", "failed", message, "")

@@ -77,7 +77,7 @@ def refusal(kind: RefusalKind, message: str) -> Failure:
 
 
 def no_credentials(cause: object) -> Failure:
-    return refusal("denied", f"no usable AWS credentials: {_one_line(cause).rstrip('.')}; {_SIGN_IN}")
+    return refusal("denied", f"no usable AWS credentials: {_one_line(cause)}").advised(_SIGN_IN)
 
 
 def classify(error: Exception, call: str) -> Failure:

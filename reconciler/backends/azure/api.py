@@ -116,7 +116,7 @@ class Api:
         try:
             reply = self._client.send_request(request, enforce_https=False)  # `endpoint` has seen to that
         except ClientAuthenticationError as error:
-            raise refusal("denied", f"cannot sign in to Azure ({one_line(error.message)}); {SIGN_IN}") from None
+            raise refusal("denied", f"cannot sign in to Azure ({one_line(error.message)})").advised(SIGN_IN) from None
         except AzureError as error:
             raise Fault(Unknown(f"Azure gave no answer ({type(error).__name__})")) from None
         if reply.status_code < 300:

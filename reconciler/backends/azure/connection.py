@@ -24,7 +24,7 @@ for _name in "azure.identity", "msal":
 def endpoint() -> str:
     url = (os.environ.get("RECONCILER_AZURE_URL") or AUDIENCE).rstrip("/")
     if why := why_unsafe("RECONCILER_AZURE_URL", url):
-        raise ReconcilerError(why)
+        raise ReconcilerError(f"{why}; correct it")
     return url
 
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from reconciler.backends.failures import CallFailed
-from reconciler.core.model.findings import advised
 from reconciler.core.model.outcomes import RefusalKind, Refused, Unknown
 
 NO_CAPACITY = r"\w*AllocationFailed|Overconstrained\w+|SkuNotAvailable"
@@ -54,8 +53,8 @@ def fault_of(status: int, error: Mapping[str, Any]) -> Fault:
         return Fault(Unknown(message), code, status)
     fitting = (kind for pattern, kind in _KINDS if re.match(pattern, message, re.IGNORECASE))
     remedy = next((remedy for pattern, remedy in _REMEDIES if re.fullmatch(pattern, code)), None)
-    told = advised(message, remedy) if remedy else message
-    return Fault(Refused(next(fitting, _BY_STATUS.get(status, "invalid")), told), code, status)
+    fault = Fault(Refused(next(fitting, _BY_STATUS.get(status, "invalid")), message), code, status)
+    return fault.advised(remedy) if remedy else fault
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def credentials_for(url: str | None) -> Credentials:
     if url is None or url.startswith("https://"):
         return _default_credentials()
     if why := why_unsafe(ENDPOINT_VARIABLE, url):
-        raise refusal("denied", why)
+        raise refusal("denied", why).advised("correct it")
     return AnonymousCredentials()  # type: ignore[no-untyped-call]
 
 
@@ -35,7 +35,7 @@ def _default_credentials() -> Credentials:
     except Exception:
         # A malformed file fails in many ways, and the SDK's message can quote it.
         problem = _why_no_credentials()
-        raise refusal("denied", f"{problem}; {LOG_IN}") from None
+        raise refusal("denied", problem).advised(LOG_IN) from None
     return credentials
 
 

@@ -39,7 +39,7 @@ def request_fault(error: Exception) -> Fault:
         return _answered(error)
     if isinstance(error, GoogleAuthError) and not isinstance(error, TransportError) and not error.retryable:
         reason = _one_line(str(next(iter(error.args), "no reason given")))
-        return refusal("denied", f"GCP did not accept the credentials ({reason}); {LOG_IN}")
+        return refusal("denied", f"GCP did not accept the credentials ({reason})").advised(LOG_IN)
     return Fault(Unknown(f"no usable answer from GCP: {_one_line(str(error))}"))
 
 

@@ -40,12 +40,12 @@ _REFUSALS: dict[int, RefusalKind] = {401: "denied", 403: "denied", 409: "busy", 
 class ApiError(Exception):
     """`status` is HTTP's, or 0 if no answer came."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, has_advice: bool = False) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self._has_advice = status, has_advice
 
     def unreadable(self) -> Unreadable:
-        return Unreadable(str(self), "credentials" if self.status in (401, 403) else "unreachable")
+        return Unreadable(str(self), "credentials" if self.status in (401, 403) else "unreachable", self._has_advice)
 
     def outcome(self) -> Outcome:
         if not 400 <= self.status < 500:
@@ -208,7 +208,7 @@ class Api:
                     self.close()
                     self._connection = connect(self._settings)
             except NotConfigured as error:
-                raise ApiError(401, str(error)) from None
+                raise ApiError(401, str(error), error.has_advice) from None
             return self._connection
 
     def _path(self, kind: str, name: str = "", everywhere: bool = False) -> str:

@@ -30,7 +30,7 @@ def connect(settings: KubernetesSettings) -> Connection:
         from kubernetes.client import Configuration
         from kubernetes.client.rest import RESTClientObject
     except ImportError:
-        raise NotConfigured(f"Kubernetes {how_to_install('kubernetes')}") from None
+        raise NotConfigured(f"Kubernetes {how_to_install('kubernetes')}", has_advice=True) from None
 
     configuration = Configuration()
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"

@@ -72,7 +72,7 @@ def _send(method: Callable[..., Any], request: object, doing: str, **options: An
         return call.wait()
     except RequestError as error:
         if error.status.code == StatusCode.UNAUTHENTICATED:
-            raise refusal("denied", f"{fault_of(error.status, doing)}; {REMEDY}") from None
+            raise refusal("denied", str(fault_of(error.status, doing))).advised(REMEDY) from None
         raise fault_of(error.status, doing) from None
     except Exception as error:
         raise Fault(Unknown(f"Nebius could not {doing} ({type(error).__name__})")) from None

@@ -29,7 +29,7 @@ def connect() -> SDK:
         return SDK(user_agent_prefix="reconciler", **endpoint, **_credentials())
     except Exception as error:  # any other may quote a key
         cause = error if isinstance(error, SDKError | OSError) else type(error).__name__
-        raise refusal("denied", f"Nebius has no usable credentials ({cause}); {REMEDY}") from None
+        raise refusal("denied", f"Nebius has no usable credentials ({cause})").advised(REMEDY) from None
 
 
 def _credentials() -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _endpoint() -> dict[str, Any]:
     if not (written := os.environ.get("RECONCILER_NEBIUS_URL")):
         return {"domain": os.environ.get("NEBIUS_ENDPOINT") or None}
     if why := why_unsafe("RECONCILER_NEBIUS_URL", written):
-        raise refusal("denied", why)
+        raise refusal("denied", why).advised("correct it")
     scheme, address, *_ = urlsplit(written)
     plain = [(INSECURE, True), ("grpc.enable_http_proxy", 0)]
     return {"resolver": Constant(address), "options": plain if scheme == "http" else []}

@@ -46,7 +46,7 @@ class Tenant:
             return chosen[0]
         names = ", ".join(one.metadata.id for one in candidates)
         has = f"several projects ({names})" if candidates else "no project"
-        raise refusal("denied", f"Nebius has {has} for {region}; name one for it in backends.nebius.projects")
+        raise refusal("denied", f"Nebius has {has} for {region}").advised("name one for it in backends.nebius.projects")
 
     def project_id(self, region: str) -> str:
         return self.project(region).metadata.id
@@ -72,14 +72,16 @@ class Tenant:
         if named := self.settings.projects:
             projects = {name: service.get(name) for name in named}
             if missing := [name for name, project in projects.items() if project is None]:
-                raise refusal("denied", f"Nebius has no project {missing[0]}; correct backends.nebius.projects")
+                raise refusal("denied", f"Nebius has no project {missing[0]}").advised(
+                    "correct backends.nebius.projects"
+                )
             found = [project for project in projects.values() if project is not None]
         else:
             tenants = Service(self.api, iam, iam.Tenant).all()
             found = [project for tenant in tenants for project in service.all(tenant.metadata.id)]
         if (count := len({project.metadata.parent_id for project in found})) != 1:
-            message = f"Nebius shows projects of {count} tenants; name those of one in backends.nebius.projects"
-            raise refusal("denied", message)
+            message = f"Nebius shows projects of {count} tenants"
+            raise refusal("denied", message).advised("name those of one in backends.nebius.projects")
         return found
 
     def _subnets(self, project: str) -> list[vpc.Subnet]:

@@ -22,12 +22,15 @@ _WORDS: dict[RefusalKind, str] = {
     "quota": "quota|concurrency",
     "stock-out": f"{_NO_STOCK}|capacity|could not be placed",
 }
-_REMEDIES = {"denied": "check RUNPOD_API_KEY and its permissions", "balance": "add credit, or raise the spending limit"}
+_REMEDIES: dict[RefusalKind, str] = {
+    "denied": "check RUNPOD_API_KEY and its permissions",
+    "balance": "add credit, or raise the spending limit",
+}
 
 
 class Api:
     def __init__(self, clock: Clock | None = None) -> None:
-        self.http = HttpApi("runpod", "https://api.runpod.io", _explain)
+        self.http = HttpApi("runpod", "https://api.runpod.io", _explain, _REMEDIES)
         self._pacer = Pacer(_PAUSES, clock=clock)
 
     def call(self, method: str, path: str, body: Item | None = None, **query: object) -> Any:
@@ -83,4 +86,4 @@ def _explain(reply: requests.Response) -> Refused | Unknown:
     if status == 403 and is_launch:
         # As `denied`, it would rule out the data centre's other GPUs too.
         return Refused("invalid", f"{message}; either the account may not use this GPU, or the key may not create pods")
-    return Refused(kind, f"{message}; {_REMEDIES[kind]}" if kind in _REMEDIES else message, everywhere=kind == "quota")
+    return Refused(kind, message, everywhere=kind == "quota")

@@ -46,8 +46,8 @@ REFUSALS: tuple[tuple[str, RefusalKind], ...] = (
 class _Failed(ShellError):
     """A command ran, and failed."""
 
-    def __init__(self, message: str, said: str) -> None:
-        super().__init__(Unreadable(message))
+    def __init__(self, problem: Unreadable, said: str) -> None:
+        super().__init__(problem)
         self.said = said
 
 
@@ -221,5 +221,5 @@ class SlurmEngine:
         if done.status != 0:
             errors = done.stderr.decode(errors="replace").strip()
             said = "; ".join(errors.splitlines()[-4:]) or f"`{command[0]}` ended with status {done.status}"
-            raise _Failed(in_plain_words(errors, self._settings) or f"Slurm: {said}", said)
+            raise _Failed(in_plain_words(errors, self._settings) or Unreadable(f"Slurm: {said}"), said)
         return done.stdout

@@ -36,14 +36,10 @@ def backends_to_check(desired: Desired) -> list[str]:
 
 def judge_unreadable(problem: Unreadable) -> Finding:
     if problem.cause == "credentials":
-        return Finding("credentials", "failed", _with_a_remedy(problem, "run `doctor` again once that is mended"))
+        return Finding("credentials", "failed", problem.advised("run `doctor` again once that is mended").message)
     if problem.cause == "host-key":
         return Finding("keys", "failed", problem.message)
-    return Finding("network", "failed", _with_a_remedy(problem, "check the settings, and the way there from here"))
-
-
-def _with_a_remedy(problem: Unreadable, general: str) -> str:
-    return problem.message if "; " in problem.message else advised(problem.message, general)
+    return Finding("network", "failed", problem.advised("check the settings, and the way there from here").message)
 
 
 def with_rights(checked: Sequence[Finding], remedy: str = "the first real call shows them") -> list[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Literal
 
+from reconciler.core.model.findings import advised
 from reconciler.core.model.frozen import immutable
 from reconciler.core.model.gateways import Grant, ProxyReport
 from reconciler.core.model.health import Unhealthy
@@ -16,6 +17,11 @@ class Unreadable:
     message: str
     # `host-key` and `credentials` will not mend by themselves, and a log that is `gone` is not worth another try.
     cause: Literal["unreachable", "host-key", "credentials", "gone"] = "unreachable"
+    has_advice: bool = field(default=False, compare=False)  # the message says what to do
+
+    def advised(self, advice: str) -> "Unreadable":
+        """Whoever advised first was nearer to the fault, and knew better."""
+        return self if self.has_advice else Unreadable(advised(self.message, advice), self.cause, has_advice=True)
 
 
 Ending = Literal[

@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import paramiko
@@ -170,7 +171,7 @@ class Connection:
         try:
             transport = jump.transport()
         except ShellError as error:
-            raise ShellError(Unreadable(f"jump host of {self.route}: {error}", error.problem.cause)) from None
+            raise ShellError(replace(error.problem, message=f"jump host of {self.route}: {error}")) from None
         self.jump_key = jump.host_key
         opening = in_background(lambda: transport.open_channel("direct-tcpip", target, ("127.0.0.1", 0), timeout=3600))
         self._resources.callback(opening.add_done_callback, _close_once_open)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import paramiko
@@ -18,8 +19,20 @@ KeySource = Callable[[], str | None]
 Named = tuple[str, Identity]
 
 
+@dataclass(slots=True)
+class _Notes:
+    """Why each key was of no use."""
+
+    lines: list[str] = field(default_factory=list)
+    has_advice: bool = False
+
+    def add(self, line: str, has_advice: bool = False) -> None:
+        self.lines.append(line)
+        self.has_advice |= has_advice
+
+
 def log_in(transport: paramiko.Transport, route: Route, deployment_key: KeySource | None, deadline: float) -> None:
-    notes: list[str] = []
+    notes = _Notes()
     refused = False
     for name, key in _keys(route, deployment_key, notes, deadline):
         transport.auth_timeout = max(deadline - time.monotonic(), 0.1)
@@ -27,7 +40,7 @@ def log_in(transport: paramiko.Transport, route: Route, deployment_key: KeySourc
             transport.auth_publickey(route.user, key)
         except paramiko.BadAuthenticationType as error:
             allowed = " or ".join(error.allowed_types) or "other logins"
-            notes.append(f"it takes no keys, only {allowed}; allow keys in its sshd_config")
+            notes.add(f"it takes no keys, only {allowed}; allow keys in its sshd_config", has_advice=True)
             break
         except (paramiko.SSHException, OSError):
             if time.monotonic() >= deadline:
@@ -35,22 +48,23 @@ def log_in(transport: paramiko.Transport, route: Route, deployment_key: KeySourc
             if not transport.is_active():
                 if not refused:
                     raise EOFError from None
-                notes.append("it allows no more tries, so name the right key in `identity_file`")
+                notes.add("it allows no more tries, so name the right key in `identity_file`", has_advice=True)
                 break
             refused = True
-            notes.append(f"{name} could not sign ({key.sign_error})" if key.sign_error else f"{name} was refused")
+            notes.add(f"{name} could not sign ({key.sign_error})" if key.sign_error else f"{name} was refused")
             continue
         if transport.is_authenticated():
             return
-        notes.append(f"{name} is not enough without a second factor")
-    reasons = "; ".join(notes) or "there is no key; set `identity_file` or add one to the SSH agent"
-    if not any(";" in note or "`" in note for note in notes or [reasons]):  # those say what to do themselves
-        is_cloud = route.address.deployment_key
-        reasons += f"; if it lasts, check {VARIABLE}" if is_cloud else "; check `user` and `identity_file`"
-    raise ShellError(Unreadable(f"cannot log in to {route}: {reasons}", "credentials"))
+        notes.add(f"{name} is not enough without a second factor")
+    if not notes.lines:
+        notes.add("there is no key; set `identity_file` or add one to the SSH agent", has_advice=True)
+    problem = Unreadable(f"cannot log in to {route}: {'; '.join(notes.lines)}", "credentials", notes.has_advice)
+    is_cloud = route.address.deployment_key
+    advice = f"if it lasts, check {VARIABLE}" if is_cloud else "check `user` and `identity_file`"
+    raise ShellError(problem.advised(advice))
 
 
-def _keys(route: Route, deployment_key: KeySource | None, notes: list[str], deadline: float) -> Iterator[Named]:
+def _keys(route: Route, deployment_key: KeySource | None, notes: _Notes, deadline: float) -> Iterator[Named]:
     """Yields keys in the order to try them, and notes why any is left out."""
     address = route.address
     if address.deployment_key or address.private_key:
@@ -58,18 +72,18 @@ def _keys(route: Route, deployment_key: KeySource | None, notes: list[str], dead
         try:
             text = address.private_key or (deployment_key() if deployment_key else None)
             if text is None:
-                raise UnusableKey("is not on this machine; set RECONCILER_SSH_KEY")
+                raise UnusableKey("is not on this machine", f"set {VARIABLE}")
             yield name, identity_of(text)
         except UnusableKey as reason:
-            notes.append(f"{name} {reason}")
+            notes.add(f"{name} {reason}", reason.has_advice)
         except ReconcilerError as error:
-            notes.append(str(error))
+            notes.add(str(error), has_advice=True)
         return
 
     beside = (f"{file.removesuffix('.pub')}-cert.pub" for file in route.identity_files)
     files = (*route.certificate_files, *beside, *route.identity_files)
     certificates = {file: blob for file in files if CERTIFICATE.encode() in (blob := public_blob(file))}
-    notes += [f"{file} holds no certificate" for file in route.certificate_files if file not in certificates]
+    notes.lines += [f"{file} holds no certificate" for file in route.certificate_files if file not in certificates]
     offered = set()
     for name, key in _own_keys(route, list(certificates.values()), notes, deadline):
         certified = [(file, Identity(blob, key.signer)) for file, blob in certificates.items() if key.has_key(blob)]
@@ -79,21 +93,21 @@ def _keys(route: Route, deployment_key: KeySource | None, notes: list[str], dead
                 yield its_name, identity
 
 
-def _own_keys(route: Route, certificates: list[bytes], notes: list[str], deadline: float) -> Iterator[Named]:
+def _own_keys(route: Route, certificates: list[bytes], notes: _Notes, deadline: float) -> Iterator[Named]:
     are_defaults = route.identity_files == tuple(map(os.path.expanduser, DEFAULT_IDENTITIES))
     for file in route.identity_files:
         try:
             key = identity_of(Path(file).read_text(errors="replace"))
         except UnusableKey as reason:
-            notes.append(f"{file} {reason}")
+            notes.add(f"{file} {reason}", reason.has_advice)
         except OSError as error:
             if not (are_defaults and isinstance(error, FileNotFoundError)):
-                notes.append(f"{file} cannot be read ({error.strerror})")
+                notes.add(f"{file} cannot be read ({error.strerror})")
         else:
             yield file, key
 
     named = [*certificates, *(public_blob(file + end) for file in route.identity_files for end in ("", ".pub"))]
-    with agent_identities(route.agent, max(deadline - time.monotonic(), 0.1), notes) as keys:
+    with agent_identities(route.agent, max(deadline - time.monotonic(), 0.1), notes.lines) as keys:
         # Those that a file names come first, as a server allows only a few tries.
         wanted = [key for key in keys if any(map(key.has_key, named))]
         for key in wanted + ([] if route.identities_only else keys):

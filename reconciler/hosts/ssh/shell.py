@@ -116,12 +116,12 @@ class SshShell:
             except TimeoutError:
                 raise connection.give_up() from None
             except FAULTS as error:
-                cause = _words_of(error)
+                cause, advice = _words_of(error), ""
                 if not isinstance(error, paramiko.SSHException):
                     connection.discard(transport)
                 elif transport.is_active():
-                    cause += "; see MaxSessions in its sshd_config"
-        raise self._error(f"opens no session: {cause}")
+                    advice = "see MaxSessions in its sshd_config"
+        raise self._error(f"opens no session: {cause}", advice)
 
     def open_tunnel(self, host: str, port: int) -> paramiko.Channel:
         """A connection to `host` as the machine sees it."""
@@ -153,7 +153,9 @@ class SshShell:
                 raise self._abandon(channel, exchange.leader(), limit)
             wait([result], left)
         if exchange.is_flooded:
-            raise self._error(f"printed over {LONGEST_ANSWER >> 20} MiB; see that no login file there prints in a loop")
+            raise self._error(
+                f"printed over {LONGEST_ANSWER >> 20} MiB", "see that no login file there prints in a loop"
+            )
         with suppress(*FAULTS):
             if result.result().status >= 0:
                 return result.result()
@@ -184,8 +186,9 @@ class SshShell:
             raise self._error(f"let us in but ran no shell (status {result.status}): {said}")
         return Completed(result.status, result.stdout.partition(mark)[2], result.stderr.split(mark, 1)[-1])
 
-    def _error(self, what: str) -> ShellError:
-        return ShellError(Unreadable(f"{self._connection().route} {what}"))
+    def _error(self, what: str, advice: str = "") -> ShellError:
+        problem = Unreadable(f"{self._connection().route} {what}")
+        return ShellError(problem.advised(advice) if advice else problem)
 
 
 class _Exchange:

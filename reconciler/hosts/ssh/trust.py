@@ -46,16 +46,18 @@ class Trust:
     def check(self, key: str, certificate: str | None = None) -> None:
         authority = certificate and _authority_of(certificate, self.route)
         if key in self.revoked or authority in self.revoked:
-            reason = "is revoked in known_hosts"
+            reason, advice = "is revoked in known_hosts", "ask who runs the host for its new key"
         elif authority in self.authorities:
             return
         elif self.keys and key not in self.keys:
-            reason = f"is not the one {self.source}; if the change is expected, pin it with `host_key: {key}`"
+            reason = f"is not the one {self.source}"
+            advice = f"if the change is expected, pin it with `host_key: {key}`"
         elif not self.keys and not self.route.first_use:
-            reason = f"is not in known_hosts; log in once with `ssh {self.route.address.hostname}` to add it"
+            reason, advice = "is not in known_hosts", f"log in once with `ssh {self.route.address.hostname}` to add it"
         else:
             return
-        raise ShellError(Unreadable(f"refused {self.route}: its host key ({fingerprint(key)}) {reason}", "host-key"))
+        problem = Unreadable(f"refused {self.route}: its host key ({fingerprint(key)}) {reason}", "host-key")
+        raise ShellError(problem.advised(advice))
 
 
 def find_trust(route: Route) -> Trust:
