@@ -4,15 +4,21 @@ import os
 import shutil
 from collections.abc import Collection, Mapping
 
+from reconciler.redaction import redact_urls
+
 # What a pass runs, or what an SDK or a kubeconfig runs to sign in.
 _PROGRAMS = (
     *("git", "git-lfs", "sh", "ssh", "python3", "sops", "docker", "podman", "haproxy", "sbatch", "nvidia-smi"),
     *("aws", "az", "gke-gcloud-auth-plugin", "kubelogin"),
 )
-_NAMES = ("GPUHUNT_CATALOG_URL", "AWS_PROFILE", "AWS_DEFAULT_REGION", "AZURE_CLIENT_ID", "AZURE_TENANT_ID")
+_NAMES = (
+    *("GPUHUNT_CATALOG_URL", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AZURE_CLIENT_ID", "AZURE_TENANT_ID"),
+    *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "STORAGE_EMULATOR_HOST", "NEBIUS_ENDPOINT"),
+)
 _PATHS = (
     *("GPUHUNT_CATALOG_DIR", "KUBECONFIG", "SLURM_CONF", "SOPS_AGE_KEY_FILE", "AWS_CONFIG_FILE"),
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "NEBIUS_CREDENTIALS_FILE"),
+    "AWS_CA_BUNDLE",
 )
 _KEYS = (
     *("RECONCILER_SSH_KEY", "SOPS_AGE_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AZURE_CLIENT_SECRET"),
@@ -22,7 +28,7 @@ _KEYS = (
 
 def carried(environ: Mapping[str, str]) -> dict[str, str]:
     """Holds no secret. A timer starts in another folder, so paths are made absolute."""
-    names = {name: environ[name] for name in _NAMES if environ.get(name)}
+    names = {name: value for name in _NAMES if (value := environ.get(name)) and redact_urls(value) == value}
     paths = {name: ":".join(map(os.path.abspath, environ[name].split(":"))) for name in _PATHS if environ.get(name)}
     return {"PATH": _short_path(environ.get("PATH", "")), **names, **paths}
 
@@ -30,6 +36,7 @@ def carried(environ: Mapping[str, str]) -> dict[str, str]:
 def left_out(environ: Mapping[str, str], secrets: Collection[str], has_secrets_file: bool) -> list[str]:
     """The variables that the user has to give it. A secret that is not set here may be in the SOPS file."""
     needed = {name for name in secrets if name in environ or not has_secrets_file}
+    needed |= {name for name in _NAMES if environ.get(name)}
     return sorted((needed | {name for name in _KEYS if name in environ}) - carried(environ).keys())
 
 

@@ -27,6 +27,12 @@ def test_the_places_of_keys_are_carried_whole_and_the_keys_are_not(tmp_path, mon
     assert left_out(environ, ["HF_TOKEN", "SLACK_URL"], True) == ["HF_TOKEN", "SOPS_AGE_KEY"]
 
 
+def test_a_stores_endpoint_is_carried_unless_it_holds_a_password_and_is_then_named():
+    environ = {"AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9000", "AWS_ENDPOINT_URL": "http://me:secret@127.0.0.1:9000"}
+    assert carried(environ) == {"PATH": "/usr/bin:/bin", "AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9000"}
+    assert left_out(environ, [], False) == ["AWS_ENDPOINT_URL"]
+
+
 def test_init_names_the_secrets_that_a_timer_would_lack(tmp_path):
     project = Project(tmp_path, env={"XDG_CONFIG_HOME": str(tmp_path / "config"), "HF_TOKEN": "hunter2"})
     settings = {"type": "settings", "name": "acme", "notify": "${{ secrets.SLACK_URL }}"}
