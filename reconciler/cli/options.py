@@ -140,7 +140,7 @@ def with_overrides(command: Command) -> Command:
 
     return _all_of(
         click.option("--allow-prune", is_flag=True, help="Allow a commit that ends most of what is live."),
-        click.option("--allow-rollback", is_flag=True, help="Allow a commit older than the applied one."),
+        click.option("--allow-rollback", is_flag=True, help="Allow a commit that does not follow the applied one."),
         click.option("--adopt", is_flag=True, help="Take over a state that serves another repository."),
     )(given_overrides)
 

@@ -5,7 +5,7 @@ import click
 from reconciler.cli import options
 
 
-@click.command(epilog="\b\nExample:\n  reconciler schema > desired/schema.json")
+@click.command(epilog="\b\nExample:\n  reconciler schema > desired/reconciler.schema.json")
 @options.common_options
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema() -> None:
