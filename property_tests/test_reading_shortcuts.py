@@ -120,7 +120,7 @@ LINES = [
     *("- 1", "- null", "-", "  - j: 2", "    k: 3", "  l: [m]", "  text", "", "  ", "# note", "  # note", "---"),
 ]
 ODD_LINES = [
-    *('a: "x', 'b: y"', "c: [1,", "d: 2]", "e: {", "}", "word", "a: &n [1]", "b: *n", "<<: {z: 1}", "  <<: {z: 1}"),
+    *('a: "x', 'b: y"', "c: [1,", "d: 2]", "e: {", "}", "word", "a: [&n 1]", "b: *n", "<<: {z: 1}", "  <<: {z: 1}"),
     *("...", "--- a", "--- # b", "---a: 1", "%YAML 1.1", "A: 1", '"a": 1', "? a", ": b", "a: !t 1", "b: !!str", "\t"),
     *(
         "c: \u201cx",
@@ -155,7 +155,7 @@ def with_lines(file):
 @settings(max_examples=examples(300))
 @given(st.lists(TEXTS, max_size=8))
 @example([b'a: "x\nb: 1\nc: y"\n', b"b: 1\n", b'c: y"\n', b'a: "x\n'])
-@example([b"a: &n 1\n", b"b: *n\n", b"matrix: [null]\na: [null]\n"])
+@example([b"a: [&n 1]\n", b"b: *n\n", b"e: |\n  x", b"e: |\n  x\n", b"matrix: [null]\na: [null]\n"])
 @example(["".join(f"{key}: [{'?,' * 12_000}]\n" for key in "abc").encode()])
 def test_files_read_together_are_what_each_is_alone(texts):
     contents = {f"{position}.yml": text for position, text in enumerate(texts)}
@@ -165,7 +165,7 @@ def test_files_read_together_are_what_each_is_alone(texts):
 
 def test_a_repeated_field_is_one_value_wherever_it_stands():
     others = "".join(f"---\nname: n{position}\n" for position in range(500))
-    texts = {"a": "a: &n [1]\n", "b": "# note\nb:\n- 1\n", "c": f"{others}---\nc: 2\nb:\n- 1\n"}
+    texts = {"a": "a: [&n 1]\n", "b": "# note\nb:\n- 1\n", "c": f"{others}---\nc: 2\nb:\n- 1\n"}
     files = read_together({path: text.encode() for path, text in texts.items()})
     assert all(isinstance(one.value, SharedFields) for one in files["c"].documents)
     assert files["b"].documents[0].value["b"] is files["c"].documents[-1].value["b"]

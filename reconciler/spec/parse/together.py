@@ -15,6 +15,8 @@ from reconciler.spec.parse.yaml import Field, File, Written
 _CUT = re.compile(r"\n(?=[a-z]|---)")
 # What may come before a document's first field.
 _OPENING = re.compile(r"(?:---|#.*)?(?:\n(?:#.*)?)*")
+# Saves trying in vain. The parser notices any that this misses.
+_ANCHOR = re.compile(r"&(?<=: &)\w")
 _PARTS_AT_ONCE = 200
 # In characters. No document this short has too many values.
 _LONGEST = yaml.MAX_DOCUMENT_VALUES // 4
@@ -24,7 +26,7 @@ def read_together(contents: Mapping[str, bytes]) -> dict[str, File]:
     """What `yaml.read` gives for each."""
     texts = {path: _text_of(data) for path, data in contents.items()}
     spellings: dict[str, str] = {}
-    cut = {path: _parts(text, spellings) for path, text in texts.items() if text.endswith("\n")}
+    cut = {path: _parts(text, spellings) for path, text in texts.items() if not _ANCHOR.search(text)}
     fields = _fields([part for part in spellings if "a" <= part[:1] <= "z" and len(part) <= _LONGEST])
     files = {}
     for path, data in contents.items():
@@ -43,7 +45,9 @@ def _text_of(data: bytes) -> str:
 
 def _parts(text: str, spellings: dict[str, str]) -> list[str]:
     """Each without its last line end. Equal ones are one object, which saves memory and comparing."""
-    parts = _CUT.split(text[:-1])
+    parts = _CUT.split(text.removesuffix("\n"))
+    if not text.endswith("\n") and ("|" in parts[-1] or ">" in parts[-1]):
+        return []  # a block of text would gain the line end that the file lacks
     return list(map(spellings.setdefault, parts, parts))
 
 
