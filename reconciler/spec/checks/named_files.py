@@ -58,12 +58,14 @@ def check_named_files(
     missing: dict[str, tuple[Where, str]] = {}
     for _, commands in groupby(commands_of(run), key=lambda command: command[0][:2] if "groups" in command[0] else ()):
         for where, name, is_folder in _needed(list(commands)):
-            if not tree.may_hold(name) or _is_input_or_output(posixpath.normpath(f"{inside}/{name}"), name, run):
+            if not tree.may_hold(name) or (clone == "." and _first_held((name,), is_folder, tree)):
+                continue
+            if _is_input_or_output(posixpath.normpath(f"{inside}/{name}"), name, run):
                 continue
             # At the top of the repository, in its folder of the working folder's name, or beside the YAML file.
             places = (name, posixpath.normpath(f"{inside}/{name}"), repository_path(file, name))
             source = _first_held(places, is_folder, tree)
-            is_cloned = source == name if clone == "." else name.partition("/")[0] == (clone or "").partition("/")[0]
+            is_cloned = clone != "." and name.partition("/")[0] == (clone or "").partition("/")[0]
             if source and not is_cloned and not _is_given(name, given):
                 missing.setdefault(name, (where, source))
     images = (image_for(run, settings, group) for group in getattr(run, "groups", None) or (None,))
