@@ -75,6 +75,7 @@ def read(path: str, data: bytes) -> File:
 
 def read_fields(texts: list[str]) -> Iterator[Field]:
     """Each text starts with a letter. Stops at the first that is not one sound field, free of anchors."""
+    # A field is whole only if the next key comes where it should, so there is one at each end.
     parser = PARSER("\n".join(["first:", *texts, "last:"]))
     with suppress(yaml.YAMLError, Unreadable, ValueError, OverflowError):
         yield from _Reader("").fields(parser, texts)
@@ -113,8 +114,9 @@ class _Reader:
 
     def fields(self, parser: Any, texts: list[str]) -> Iterator[Field]:
         self.next_event = parser.get_event
-        *_, key = (self.next_event() for _ in ("stream", "document", "mapping", "first", "its value", "key"))
-        line = 1
+        for _ in ("stream", "document", "mapping", "first", "its value"):
+            self.next_event()
+        key, line = self.next_event(), 1
         for text in texts:
             self.values, self.first_line, self.in_matrix = 0, -line, key.value == "matrix"
             height = text.count("\n") + 1
