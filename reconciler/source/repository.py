@@ -60,6 +60,10 @@ class Repository:
         if not os.path.isdir(folder):
             raise GitError(f"cannot open the repository {location}: there is no such folder; check --repo")
         git = Git(folder)
+        # One call does for a working tree, unless a path has a line break in it.
+        both = (git.ask("rev-parse", "--absolute-git-dir", "--show-toplevel") or "").split("\n")
+        if len(both) == 2:
+            return cls(Path(both[0]), Path(both[1]))
         found = git.attempt("rev-parse", "--absolute-git-dir")
         if "not a git repository (or any" in found.errors:
             raise GitError(f"{folder} is not in a git repository; run `reconciler init` there, or pass --repo")
