@@ -5,7 +5,7 @@ from reconciler.core.model.reports import OtherDeployment
 from reconciler.core.model.views import Overview
 from reconciler.report.html import overview_html
 from reconciler.report.json import status_document
-from tests.core.helpers import Scene, converged, gpu, hosts, service, task
+from tests.core.helpers import Scene, converged, fleet, gpu, hosts, service, task
 from tests.core.shorthands import notices, why
 
 SPLIT = hosts("a", blocks=8)
@@ -27,6 +27,11 @@ def test_the_other_is_named_even_while_it_holds_nothing():
     message += "; if that is gone for good, delete its folder in ~/.reconciler there"
     assert notices(scene.converge()) == [("instance/lab-0", "shared-host", message, "warning")]
     assert scene.starts() == ["fit"]
+
+
+def test_on_this_machine_only_the_others_jobs_are_to_be_deleted_and_not_its_state():
+    [(_, _, message, _)] = notices(staging_holds(Scene(fleet("lab", nodes=1, backends=["local"]))).converge())
+    assert message.endswith("delete its `jobs` folder in reconciler's home")
 
 
 def test_its_gpus_are_not_given_out_and_a_run_that_waits_for_them_says_whose_they_are():

@@ -1,6 +1,7 @@
 """Hosts that another deployment lists too."""
 
 from reconciler.core.draft import PlanDraft
+from reconciler.core.model.machines import LOCAL
 from reconciler.core.model.records import Instance
 
 
@@ -25,7 +26,10 @@ def warn_of_others(draft: PlanDraft, instance: Instance) -> None:
     parts = [f"it is also used by {names}, and only GPUs are kept apart", who_holds(instance)]
     theirs = held_by_others(instance)
     if not theirs:  # a deployment that was destroyed leaves its folder, and looks the same
-        parts.append("if that is gone for good, delete its folder in ~/.reconciler there")
+        folder = (
+            "`jobs` folder in reconciler's home" if instance.offer.backend == LOCAL else "folder in ~/.reconciler there"
+        )
+        parts.append(f"if that is gone for good, delete its {folder}")
     for job in draft.live_jobs_on(instance):
         if both := theirs.intersection(job.label.gpus):
             parts.append(f"{job.label.run} has {_listed(instance, both)} as well")
