@@ -1,7 +1,7 @@
 """A working copy of the records. Each of the core's entry points makes one, edits it and returns it frozen."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -90,7 +90,7 @@ class Draft:
 
     def present(self) -> list[Instance]:
         """Every instance that has not been seen gone, in a stable order."""
-        present = (instance for instance in self.instances.values() if instance.phase != "terminated")
+        present = [instance for instance in self.instances.values() if instance.phase != "terminated"]
         return sorted(present, key=attrgetter("fleet", "number", "id"))
 
     def instances_by_fleet(self) -> defaultdict[str, list[Instance]]:
@@ -110,7 +110,7 @@ class Draft:
         return self._unsettled(self._jobs_by_instance.get(instance.id, ()))
 
     def live_jobs_on(self, instance: Instance) -> list[Job]:
-        return [job for job in self.jobs_on(instance) if job.live]
+        return [job for job in self.jobs_on(instance) if job.live] if instance.id in self._jobs_by_instance else []
 
     def engine_jobs(self) -> list[Job]:
         return self._unsettled(self._jobs_by_instance.get(None, ()))
@@ -121,8 +121,8 @@ class Draft:
     def all_jobs_of(self, run: str) -> list[Job]:
         return [job for job in map(self.jobs.get, self._jobs_by_run.get(run, ())) if job]
 
-    def _unsettled(self, ids: Iterable[str]) -> list[Job]:
-        jobs = [job for job in map(self.jobs.get, ids) if job and not job.settled]
+    def _unsettled(self, ids: Sequence[str]) -> list[Job]:
+        jobs = [job for job in map(self.jobs.get, ids) if job and not job.settled] if ids else []
         return sorted(jobs, key=_JOB_ORDER) if len(jobs) > 1 else jobs
 
     def add_standby(self, standby: Standby) -> Standby:
@@ -230,6 +230,7 @@ class PlanDraft(Draft):
         self.first_detaches: set[str] = set()
         self.preempted: set[Preempted] = set()
         self.worked_out: dict[object, object] = {}
+        self._on_hold = {hold.target: hold for hold in _holds_in(desired)}
 
     def wait(self, target: str, code: str, message: str, stuck: bool = False) -> None:
         """The first reason given for a target is the one shown."""
@@ -246,10 +247,13 @@ class PlanDraft(Draft):
 
     def on_hold(self, target: str) -> Waiting | None:
         """Why a resource is to be observed and otherwise left alone, if it is."""
-        if fields := self.desired.unsupported.get(target):
-            return Waiting(target, "unsupported", f"it uses {', '.join(fields)}, which is not supported", True)
-        kind, _, name = target.partition("/")
-        document = self.desired.fleets.get(name) if kind == "fleet" else self.desired.runs.get(name)
-        if kind != "volume" and document and document.suspend:
-            return Waiting(target, "suspended", "it has `suspend: true`", True)
-        return None
+        return self._on_hold.get(target)
+
+
+def _holds_in(desired: Desired) -> Iterator[Waiting]:
+    """Of two for one target, the later stands."""
+    for kind, documents in (("fleet", desired.fleets), ("run", desired.runs)):
+        for name in (name for name, document in documents.items() if document.suspend):
+            yield Waiting(f"{kind}/{name}", "suspended", "it has `suspend: true`", True)
+    for target, fields in desired.unsupported.items():
+        yield Waiting(target, "unsupported", f"it uses {', '.join(fields)}, which is not supported", True)

@@ -25,9 +25,9 @@ def lower_bounds(*fleets, offers=OFFERS, refusals=(), **run):
     prices, fleets, need = availability(refusing(Scene(*fleets, task(**run), offers=offers), *refusals))
     found = {}
     for family in prices.families(fleets.values()):
-        bounds = prices.lower_bounds(family.fleets, need)
-        assert prices.family_bound(family, need) == min((price for price, _ in bounds), default=inf)
-        found |= {pool.name: price for price, pool in bounds}
+        bounds = prices.lower_bounds(family, need)
+        assert prices.family_bound(family, need) == min((price for price, _, _ in bounds), default=inf)
+        found |= {name: price for price, name, _ in bounds}
     assert all(found.get(name, inf) <= prices.cheapest(pool, need) for name, pool in fleets.items())
     return found
 
@@ -119,10 +119,10 @@ def test_a_full_fleet_takes_its_place_again_once_repacking_has_given_it_a_slot_b
     documents = (fleet(name, nodes="0..1", blocks=2, instance_types=[size]) for name, size in sizes.items())
     prices, fleets, need = availability(Scene(*documents, task()))
     ranked = LaunchRanking(prices, prices.families(fleets.values()), need, None)
-    fleets["aa"].planned.append("a machine")
+    fleets["aa"].slots = 0
     assert next(ranked.with_slots()).name == "bb"
-    fleets["aa"].planned.clear()
-    prices.freed += [fleets["aa"], fleets["bb"]]
+    fleets["aa"].slots = 1
+    prices.freed += 1
     assert names(ranked.with_slots()) == ["aa", "bb", "cc"]
 
 

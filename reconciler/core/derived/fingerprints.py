@@ -147,9 +147,8 @@ def digests_of(desired: Desired, name: str) -> Digests:
     """Its `fingerprint` and its `field_digests`. What many runs have in common is worked out once."""
     run, files = desired.runs[name], desired.files.get(f"run/{name}", ())
     known, executed, fields = _known_fields(desired), {}, {}
-    for field, value in _not_default(run):
-        if field in _NOT_DIGESTED or (field == "env" and not value):
-            continue
+    for field in sorted(run.model_fields_set.difference(_NOT_DIGESTED)):
+        value = getattr(run, field)
         # The commit keeps its values alive, so no other has the same id.
         key = run.type, field, value if type(value) in (str, int, float) else id(value)
         text, digested = known.get(key) or known.setdefault(key, _both_forms(run, field, value))

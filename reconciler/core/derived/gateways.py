@@ -16,7 +16,10 @@ def gateways_by_service(desired: Desired) -> dict[str, Gateway]:
 
 def owner_of_fleet(desired: Desired, fleet: str) -> Gateway | None:
     """The gateway whose own machine the fleet is for."""
-    return next((one for one in desired.gateways.values() if not one.fleet and one.fleet_name == fleet), None)
+    for gateway in desired.gateways.values():
+        if not gateway.fleet and gateway.fleet_name == fleet:
+            return gateway
+    return None
 
 
 @once_per_commit

@@ -2,7 +2,7 @@
 
 from reconciler.spec.desired import Desired
 from reconciler.spec.fields.attachments import HostMount
-from reconciler.spec.runs import DevEnvironment, Run
+from reconciler.spec.runs import Run
 
 DOCKER_IN_DOCKER = "docker:dind"
 # As in dstack 0.22.5.
@@ -27,14 +27,11 @@ def has_dstack_base(run: Run, desired: Desired) -> bool:
 
 def needs_whole_machine(run: Run, desired: Desired) -> str | None:
     """The field that keeps a run off a machine that is a container, where it would be a process of that container's."""
-    has_image = image_of(run, desired) is not None
-    asked = {
-        "docker": run.docker,
-        "privileged": run.privileged,
-        "registry_auth": run.registry_auth,
-        "user": run.user,
-        "volumes": any(isinstance(one, HostMount) and not one.optional for one in run.volumes),
-        # What the image would run by itself is not known there.
-        "image": has_image and not (isinstance(run, DevEnvironment) or run.commands or run.entrypoint),
-    }
-    return next((field for field, is_asked in asked.items() if is_asked), None)
+    for field in ("docker", "privileged", "registry_auth", "user"):
+        if getattr(run, field):
+            return field
+    if run.volumes and any(isinstance(one, HostMount) and not one.optional for one in run.volumes):
+        return "volumes"
+    # What the image would run by itself is not known there.
+    has_own_start = run.type == "dev-environment" or run.commands or run.entrypoint
+    return None if has_own_start or image_of(run, desired) is None else "image"

@@ -52,6 +52,8 @@ def secrets_in(texts: Iterable[Text]) -> set[str]:
 
 
 def secret_names(run: Run) -> set[str]:
+    if not (run.env or run.registry_auth):
+        return set()
     env = env_of(run.env)
     return secrets_in([*env.values(), *(_registry_auth(run, env) or ())])
 

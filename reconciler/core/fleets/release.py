@@ -14,7 +14,7 @@ from reconciler.spec.fleets import Fleet
 def idle_duration(fleet: Fleet, for_run: bool, asked_by_run: float | None) -> float | None:
     """None is never."""
     written = [duration for duration in (fleet.idle_duration, asked_by_run) if duration is not None]
-    return finite(min(written, default=RUN_IDLE if for_run else FLEET_IDLE))
+    return finite(min(written) if written else RUN_IDLE if for_run else FLEET_IDLE)
 
 
 def self_shutdown_after(fleet: Fleet, idle: float | None, expects_work: bool) -> float | None:
@@ -90,9 +90,10 @@ def release_idle_instances(draft: PlanDraft) -> None:
             continue
         serving = [one for one in instances if one.serves]
         spare = len(serving) - nodes_to_keep(draft, fleet)
-        for instance in sorted(serving, key=lambda one: (not one.unhealthy, one.nat_since is not None, -one.number)):
+        ready = (one for one in serving if one.phase == "ready")
+        for instance in sorted(ready, key=lambda one: (not one.unhealthy, one.nat_since is not None, -one.number)):
             limit = idle_duration(fleet, instance.for_run, instance.idle_duration)
-            if spare <= 0 or limit is None or instance.idle_since is None or instance.phase != "ready":
+            if spare <= 0 or limit is None or instance.idle_since is None:
                 continue
             if (
                 draft.now - instance.idle_since >= limit
@@ -105,9 +106,9 @@ def release_idle_instances(draft: PlanDraft) -> None:
 
 def release_empty_fleets(draft: PlanDraft) -> None:
     """An autocreated fleet goes with its last machine, unless its run still needs the back-off that it holds."""
-    instances = draft.instances_by_fleet()
+    occupied = {instance.fleet for instance in draft.instances.values() if instance.phase != "terminated"}
     for name, record in sorted(draft.fleets.items()):
-        if record.autocreated and name not in draft.desired.fleets and not instances[name]:
+        if record.autocreated and name not in draft.desired.fleets and name not in occupied:
             run = draft.runs.get(name.partition("-")[2])
             if run is None or not run.live:
                 del draft.fleets[name]

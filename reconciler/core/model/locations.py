@@ -1,6 +1,7 @@
 """Where machines and disks are."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.core.model.machines import Offer
@@ -36,7 +37,10 @@ class Location(NamedTuple):
 
 
 def region_of(located: Location | Offer) -> Region:
-    return Region(located.backend, located.region)
+    return _region(located.backend, located.region)
+
+
+_region = lru_cache(maxsize=1024)(Region)  # it is asked of every machine at every stage
 
 
 def regions_of(offers: Iterable[Offer]) -> set[Region]:

@@ -24,7 +24,8 @@ class Hardware(NamedTuple):
     disk: float | None = None  # None: chosen at launch, or not reported
 
     def with_disk(self, disk: float | None) -> "Hardware":
-        return Hardware._make((*self[:-1], disk))
+        cpus, memory, arch, gpu_count, gpu_name, gpu_memory, gpu_vendor, _ = self
+        return Hardware(cpus, memory, arch, gpu_count, gpu_name, gpu_memory, gpu_vendor, disk)
 
 
 class Offer(NamedTuple):
@@ -42,7 +43,8 @@ class Offer(NamedTuple):
     image: str | None = None
 
     def with_disk(self, disk: float | None) -> "Offer":
-        return Offer._make((*self[:5], self.hardware.with_disk(disk), *self[6:]))
+        price, backend, region, instance_type, spot, hardware, zones, reserved, image = self
+        return Offer(price, backend, region, instance_type, spot, hardware.with_disk(disk), zones, reserved, image)
 
 
 @immutable

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 def make_token(name: str, epoch: str, serial: int, now: float) -> str:
     """32 hex digits. The time goes in so that a state restored from a backup does not spend a token twice."""
-    return f"{_digest(f'{name} {epoch} {serial} {now}')[:16]}{_of_epoch(epoch)}{serial:08x}"
+    return f"{_digest(f'{name} {epoch} {serial} {_spelt(now)}')[:16]}{_of_epoch(epoch)}{serial:08x}"
 
 
 def serial_of(token: str | None, epoch: str) -> int:
@@ -15,6 +15,9 @@ def serial_of(token: str | None, epoch: str) -> int:
         return int(token[24:], 16) if token and len(token) == 32 and token[16:24] == _of_epoch(epoch) else 0
     except ValueError:
         return 0
+
+
+_spelt = lru_cache(maxsize=1, typed=True)(str)  # a float takes as long to write out as the rest does to hash
 
 
 @lru_cache(maxsize=8)

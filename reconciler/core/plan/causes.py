@@ -18,7 +18,8 @@ _MOST_FOLLOWED = 2
 
 def add_causes(draft: PlanDraft) -> None:
     """Needs every wait known. Runs come last, as they quote the waits of their machines and volumes."""
-    instances = {f"instance/{one.name}": one for one in draft.present()}
+    is_asked = any(wait.code == "backend-unreadable" for wait in draft.waiting.values())
+    instances = {f"instance/{one.name}": one for one in draft.present()} if is_asked else {}
     unread = list(_everything_unread(draft))
     for target in sorted(draft.waiting, key=lambda target: target.startswith("run/")):
         wait = draft.waiting[target]

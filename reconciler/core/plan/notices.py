@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from difflib import get_close_matches
+from functools import cache, partial
 
 from reconciler.core.derived.backends import clouds_of, ends_itself, facts_of
 from reconciler.core.derived.fleet_kinds import engine_of, kind_of
@@ -21,7 +22,6 @@ from reconciler.core.selection.index import OfferIndex
 from reconciler.core.selection.match import listed
 from reconciler.spec.desired import Desired
 from reconciler.spec.fleets import Fleet
-from reconciler.spec.resources import Gpu
 from reconciler.spec.runs import Run, Task
 
 # A card this close under a minimum is probably the one that was meant.
@@ -128,9 +128,9 @@ def _warn_of_new_jobs(draft: PlanDraft) -> None:
     """What the jobs that this plan places will lack, or may."""
     new = {job.label.run: job for job in draft.jobs.values() if job.id not in draft.world.records.jobs}
     pythons: defaultdict[str, list[str]] = defaultdict(list)
-    for name, job in sorted(new.items()):
-        run = draft.desired.runs[name]
-        for warning in left_out(draft, run):
+    for name in sorted(new):
+        run, job = draft.desired.runs[name], new[name]
+        for warning in left_out(draft, run) if draft.world.code else ():
             draft.warn(f"run/{name}", "submodule", warning)
         if job.engine and _lacks_logins(draft, run, job.engine):
             message = (
@@ -138,8 +138,8 @@ def _warn_of_new_jobs(draft: PlanDraft) -> None:
                 "so mpirun, pdsh and DeepSpeed's own launcher will not reach them; torchrun needs no login"
             )
             draft.warn(f"run/{name}", "no-rank-login", message)
-        processes = (group.run for group in groups_of(run) if job.instance and not image_of(group.run, draft.desired))
-        for version in {one.python for one in processes if one.python}:
+        naming = [group.run for group in groups_of(run) if group.run.python] if job.instance else ()
+        for version in {one.python or "" for one in naming if not image_of(one, draft.desired)}:
             pythons[version].append(name)
     for version, (first, *others) in pythons.items():
         also = f", here and for {len(others):,} more" if others else ""
@@ -169,6 +169,7 @@ def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
     runs = [run for run in draft.desired.runs.values() if f"run/{run.name}" in draft.waiting]
     cards = {(one.gpu_name or "", one.gpu_memory) for one in index.by_hardware if one.gpu_count}
     documents: list[Fleet | Run] = [*fleets, *runs]
+    hints_at_gpu = cache(partial(_hints_at_gpu, cards))
     for document in documents:
         target = f"{'fleet' if document.type == 'fleet' else 'run'}/{document.name}"
         for region in document.regions or ():
@@ -180,21 +181,25 @@ def _hint_at_slips(draft: PlanDraft, index: OfferIndex) -> None:
                 hint = _nearest(name, list(index.by_type))
                 draft.warn(target, "unknown-type", f"the catalog has no instance type {name}{hint}")
         if document.resources and (gpu := document.resources.gpu):
-            _hint_at_gpu(draft, target, gpu, cards)
+            for code, message in hints_at_gpu(gpu.name, gpu.memory and gpu.memory.min):
+                draft.warn(target, code, message)
 
 
-def _hint_at_gpu(draft: PlanDraft, target: str, gpu: Gpu, cards: set[tuple[str, float]]) -> None:
-    models = sorted({name for name, _ in cards})
-    for name in gpu.name or ():
+def _hints_at_gpu(
+    cards: set[tuple[str, float]], names: tuple[str, ...] | None, minimum: float | None
+) -> list[tuple[str, str]]:
+    """Codes and messages."""
+    models, hints = sorted({name for name, _ in cards}), []
+    for name in names or ():
         if name.lower() not in map(str.lower, models) and not vendor_of(name):
-            draft.warn(target, "unknown-gpu", f"the catalog has no GPU named {name}{_nearest(name, models)}")
+            hints.append(("unknown-gpu", f"the catalog has no GPU named {name}{_nearest(name, models)}"))
         elif vendor_of(name) == "google":
-            draft.warn(target, "unsupported", f"{name} is a TPU, and those cannot be launched")
-    minimum = gpu.memory.min if gpu.memory else None
-    named = {name.lower() for name in gpu.name or models}
+            hints.append(("unsupported", f"{name} is a TPU, and those cannot be launched"))
+    named = {name.lower() for name in names or models}
     for name, memory in sorted(cards):
         if minimum and _NEARLY * minimum <= memory < minimum and name.lower() in named:
-            draft.warn(target, "near-miss", f"`{minimum:g}GB..` just misses the {name}, which has {memory:.4g} GB")
+            hints.append(("near-miss", f"`{minimum:g}GB..` just misses the {name}, which has {memory:.4g} GB"))
+    return hints
 
 
 def _nearest(word: str, known: list[str]) -> str:

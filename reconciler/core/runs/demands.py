@@ -30,7 +30,7 @@ class Demand(NamedTuple):
 
 
 def members_of_task(run: Run, record: RunRecord) -> tuple[Member, ...]:
-    return tuple(Member(group, record.fingerprint, rank=rank) for rank, group in enumerate(ranks_of(run)))
+    return tuple([Member(group, record.fingerprint, 0, rank) for rank, group in enumerate(ranks_of(run))])
 
 
 def urgency(demand: Demand) -> tuple[int, float, str]:

@@ -12,7 +12,10 @@ from reconciler.spec.runs import Run
 
 
 def moving_ref(run: Run) -> tuple[str, str | None] | None:
-    return next(((repo.url, repo.branch) for repo in run.repos if repo.url and not repo.hash), None)
+    for repo in run.repos:
+        if repo.url and not repo.hash:
+            return repo.url, repo.branch
+    return None
 
 
 def _is_pinned(record: RunRecord) -> bool:

@@ -77,7 +77,7 @@ class Availability:
         self._queries: dict[tuple[str, Need | None], OfferQuery | Conflict] = {}
         # Far fewer shapes, disks and terms are asked for than pairs of a fleet and a run.
         self._of_shape, self._with_disk = cache(index.of_shape), cache(index.with_disk)
-        self._total_blocks, self._for_launch = cache(total_blocks), cache(_for_launch)
+        self._for_launch = cache(_for_launch)
         self._on_terms: dict[tuple[object, ...], int] = {}
         self._launches: dict[tuple[FleetCapacity, Need, Locations], Offer | None] = {}
         self._splitting: dict[tuple[Blocks, Shape | None], int] = {}
@@ -141,7 +141,7 @@ class Availability:
             self._sizes[blocks, share] = {
                 hardware: size
                 for hardware in (self.index.may_hold(share) if share else self.index.by_hardware)
-                if (total := self._total_blocks(hardware, blocks))
+                if (total := total_blocks(hardware, blocks))
                 and (size := needed_blocks(hardware, total, share) if share else total)
             }
         return self._sizes[blocks, share]
@@ -165,8 +165,8 @@ class Availability:
             return machine
         mask = self.matching(machine)
         if fleet.shares_machines:
-            mask &= self.splitting(fleet.document.blocks, share)
-        return OfferQuery(machine, fleet.document.blocks, share, mask)
+            mask &= self.splitting(fleet.blocks, share)
+        return OfferQuery(machine, fleet.blocks, share, mask)
 
     def cheapest_launch(
         self, fleet: FleetCapacity, need: Need, query: OfferQuery, locations: Locations

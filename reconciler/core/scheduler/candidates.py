@@ -57,6 +57,11 @@ class Candidate:
     gpu_blocks: int | None = None  # where another deployment holds GPUs: how many blocks' worth are left
     runs_containers: bool = True
     volumes: tuple[str, ...] = ()  # the cloud ids of those that it has from its launch
+    location: Location = field(init=False)
+
+    def __post_init__(self) -> None:
+        offer = self.offer
+        self.location = Location(offer.backend, offer.region, offer.zones[0] if offer.zones else None)
 
     def volumes_for(self, job: PendingJob) -> list[VolumeRequest]:
         """Those that it needs from its launch to take the job."""
@@ -72,10 +77,6 @@ class Candidate:
         if self.gpu_blocks is None or not job.need.needs_gpus:
             return True
         return blocks + sum(one.blocks for one in self.jobs if one.need.needs_gpus) <= self.gpu_blocks
-
-    @property
-    def location(self) -> Location:
-        return Location(self.offer.backend, self.offer.region, self.offer.zones[0] if self.offer.zones else None)
 
     @property
     def is_ready(self) -> bool:
@@ -126,7 +127,7 @@ class Gang(NamedTuple):
 
     @property
     def assigned_gpus(self) -> int:
-        return sum(job.candidate.gpus_in(job.blocks) for job in self.jobs if job.candidate)
+        return sum([job.candidate.gpus_in(job.blocks) for job in self.jobs if job.candidate])
 
     @property
     def fixed_port(self) -> int | None:
@@ -151,7 +152,8 @@ class Gang(NamedTuple):
 
     @property
     def may_launch(self) -> bool:
-        return self.run.creation_policy != "reuse" and not self.run.instances
+        run = self.run
+        return run.creation_policy != "reuse" and not run.instances
 
     @property
     def multinode(self) -> bool:

@@ -142,6 +142,9 @@ class Capacity:
         self, fleet: FleetCapacity, job: PendingJob, only: Callable[[Candidate, int], bool] | None = None
     ) -> tuple[Candidate, int] | None:
         """The cheapest that suits; among equals a ready one, and the fullest, so that others can idle out."""
+        selectors = job.demand.run.instances
+        if selectors is None and not self.free_index.may_hold(job.need, fleet.name):
+            return None
 
         def accepts(blocks: int, candidate: Candidate) -> bool:
             return (
@@ -152,7 +155,7 @@ class Capacity:
                 and not self.holds.bars(candidate, blocks, job.demand.run)
             )
 
-        if (selectors := job.demand.run.instances) is None:
+        if selectors is None:
             found = [
                 (candidate, blocks)
                 for bucket, blocks in self.free_index.buckets_for(job.need, fleet.name)
@@ -171,7 +174,7 @@ class Capacity:
 
     def assign(self, job: PendingJob, candidate: Candidate, blocks: int) -> None:
         if candidate.is_spare:
-            self.fleets[candidate.fleet].spares -= 1
+            self.fleets[candidate.fleet].add_spares(-1)
             self.spent += candidate.offer.price
         self.free_index.assign(job, candidate, blocks, port_in(candidate, job))
 
@@ -181,31 +184,27 @@ class Capacity:
             return
         self.free_index.unassign(job)
         if candidate.is_spare:
-            self.fleets[candidate.fleet].spares += 1
+            self.fleets[candidate.fleet].add_spares(1)
             self.spent -= candidate.offer.price
         elif candidate.instance is None and not candidate.jobs:
             self.drop(candidate)
 
     def plan(self, fleet: FleetCapacity, query: OfferQuery, offer: Offer, for_fleet: bool = False) -> Candidate:
-        total = total_blocks(offer.hardware, fleet.document.blocks) or 1
+        total = total_blocks(offer.hardware, fleet.blocks) or 1
         candidate = Candidate(fleet.name, offer, total, total, query.machine.reservation, for_fleet=for_fleet)
-        fleet.planned.append(candidate)
+        fleet.add(candidate)
         self.availability.reserved[candidate.reservation] += 1
         if for_fleet:
-            fleet.spares += 1
             self.free_index.open(candidate)
         else:
             self.spent += offer.price
         return candidate
 
     def drop(self, candidate: Candidate) -> None:
-        fleet = self.fleets[candidate.fleet]
         self.free_index.close(candidate)
-        fleet.planned.remove(candidate)
+        self.fleets[candidate.fleet].remove(candidate)
         self.availability.reserved[candidate.reservation] -= 1
-        if candidate.is_spare:
-            fleet.spares -= 1
-        else:
+        if not candidate.is_spare:
             self.spent -= candidate.offer.price
 
     def launch_for(self, fleet: FleetCapacity, job: PendingJob, locations: Locations, machines: int) -> Reason | None:

@@ -27,6 +27,7 @@ class _Kept(NamedTuple):
 class Caps:
     def __init__(self, draft: PlanDraft) -> None:
         self._draft, self._claims = draft, firm_claims(draft, unsent=True)
+        self._has_limits = has_caps(draft.desired) or draft.desired.settings.budget.monthly is not None
         self._assigned: Counter[Cap] = Counter()
         self._kept: defaultdict[Cap, dict[int, _Kept]] = defaultdict(dict)  # from the priorities below each
         self._turned_away: dict[Cap, tuple[str, dict[int, _Kept]]] = {}  # a run, and what was kept ahead of it
@@ -37,6 +38,8 @@ class Caps:
 
     def why_not(self, gang: Gang) -> Reason | None:
         """Also sets the most GPUs that the gang may be given."""
+        if not self._has_limits:
+            return None
         if reason := why_past_monthly_limit(self._draft, gang.record):
             return reason
         for cap in caps_of(self._draft, gang.record):
@@ -89,7 +92,7 @@ class Caps:
         )
 
     def take(self, gang: Gang, gpus: int) -> None:
-        for cap in caps_of(self._draft, gang.record):
+        for cap in caps_of(self._draft, gang.record) if self._has_limits else ():
             self._assigned[cap] += _amount(cap, gpus)
 
     def keep(self, gang: Gang, gpus: int, against_equals: bool) -> None:

@@ -74,16 +74,15 @@ class Chooser:
 
     def options(self, gang: Gang) -> Iterator[Option]:
         """In rank order, and worked out only as far as they are asked for."""
-        size = len(gang.jobs)
-        engines = [
-            fleet
-            for fleet in self._engine_fleets
-            if self.admits(gang, fleet) and not self.engines.why_not(fleet.document, gang.run, size)
-        ]
+        engines = self._engines_for(gang) if self._engine_fleets else []
         yield from self._options_with_room(gang, engines)
         if gang.may_launch:
             yield from self._options_to_launch(gang)
         yield from rank(Option(fleet.name, Fit.QUEUE) for fleet in engines)
+
+    def _engines_for(self, gang: Gang) -> list[FleetCapacity]:
+        admitted = (fleet for fleet in self._engine_fleets if self.admits(gang, fleet))
+        return [fleet for fleet in admitted if not self.engines.why_not(fleet.document, gang.run, len(gang.jobs))]
 
     def _take(self, option: Option, gang: Gang) -> bool:
         fleet = self.capacity.fleets[option.fleet]
@@ -112,11 +111,13 @@ class Chooser:
             named = {one.fleet for one in self.capacity.named_by(gang.run.instances)}
             return rank(self._priced(gang, engines, named))
         if gang.fleets is not None:
-            return rank(self._priced(gang, engines, {name for name in gang.fleets if name in self.capacity.fleets}))
+            return rank(self._priced(gang, engines, {name for name in gang.fleets if index.may_hold(need, name)}))
+        clouds = index.cloud_fleets_for(need)
+        others = rank(self._priced(gang, engines, clouds)) if clouds or engines else []
+        if not index.has_hosts:
+            return others
         # Hosts cost nothing, so their fleets rank by name and only the first with room need be looked at.
         hosts = (Option(one.name, Fit.ROOM_FOR_ALL) for _, one in self._with_room(gang, index.host_fleets_for(need)))
-        clouds = index.cloud_fleets_for(need)
-        others = rank(self._priced(gang, engines, clouds)) if clouds or engines else None
         return heapq.merge(others, hosts, key=rank_key) if others else hosts
 
     def _with_room(self, gang: Gang, names: Iterable[str]) -> Iterator[tuple[float, FleetCapacity]]:
@@ -172,7 +173,7 @@ class Chooser:
         was_full = fleet.slots <= 0
         if repack_for(self.capacity, fleet, job):
             if was_full and fleet.slots > 0:
-                self.prices.freed.append(fleet)
+                self.prices.freed += 1
             return True
         if self._failures[fleet] >= _REPACKS_TRIED:
             self._allowance -= len({one.need for candidate in fleet.planned for one in candidate.jobs})
@@ -184,7 +185,7 @@ class Chooser:
         if launching and self._engine_fleets and (unread := self._unread_engine(gang)):
             return unread if self.assign_all(fleet, gang, launching=False) else None
         first = None
-        for locations in self._zones_to_try(fleet, gang) if launching else [None]:
+        for locations in self._zones_to_try(fleet, gang) if launching and len(gang.jobs) > 1 else [None]:
             reason = self._assign_each(fleet, gang, launching, locations)
             if reason is None:
                 return None
@@ -205,13 +206,14 @@ class Chooser:
         return None
 
     def _assign_each(self, fleet: FleetCapacity, gang: Gang, launching: bool, locations: Locations) -> Reason | None:
-        whole, alike = gang.multinode or not fleet.shares_machines, _alike_from(gang.jobs)
+        takes_several = len(gang.jobs) > 1 and (gang.multinode or not fleet.shares_machines)
+        alike = _alike_from(gang.jobs) if takes_several else {}
         for job in gang.jobs:
             if found := self.capacity.best_candidate(fleet, job):
                 self.capacity.assign(job, *found)
             elif not launching:
                 return Reason("fleet-full", "it has no room free")
-            elif reason := self.capacity.launch_for(fleet, job, locations, alike[job] if whole else 1):
+            elif reason := self.capacity.launch_for(fleet, job, locations, alike.get(job, 1)):
                 return reason
         return None
 

@@ -15,7 +15,7 @@ from reconciler.core.model.timing import moment
 from reconciler.core.runs.quotas import why_past_budget
 from reconciler.core.scheduler.candidates import Candidate
 from reconciler.core.selection.requirements import Requirement, fleet_requirement
-from reconciler.spec.fleets import Fleet
+from reconciler.spec.fleets import Blocks, Fleet
 
 
 @dataclass(eq=False, slots=True)
@@ -29,20 +29,33 @@ class FleetCapacity:
     planned: list[Candidate] = field(default_factory=list)
     spares: int = 0  # how many of those are spare
     settled_in: Location | None = None  # where a cluster's machines are
-    # From the document. They are asked of every fleet for every kind of job.
+    # These are asked of every fleet for every kind of job.
     name: str = field(init=False)
+    blocks: Blocks = field(init=False)
     shares_machines: bool = field(init=False)
-    _room: float = field(init=False)
+    slots: float = field(init=False)  # how many more machines it may launch for jobs, which may replace its spares
 
     def __post_init__(self) -> None:
         most = nodes_of(self.document).max
-        self.name, self.shares_machines = self.document.name, self.document.blocks != 1
-        self._room = inf if most is None else most - len(self.instances)
+        self.name, self.blocks = self.document.name, self.document.blocks
+        self.shares_machines = self.blocks != 1
+        self.slots = inf if most is None else most - len(self.instances)
 
-    @property
-    def slots(self) -> float:
-        """How many more machines it may launch for jobs."""
-        return self._room - len(self.planned) + self.spares
+    def add(self, candidate: Candidate) -> None:
+        self.planned.append(candidate)
+        self.slots -= 1
+        if candidate.is_spare:
+            self.add_spares(1)
+
+    def remove(self, candidate: Candidate) -> None:
+        self.planned.remove(candidate)
+        self.slots += 1
+        if candidate.is_spare:
+            self.add_spares(-1)
+
+    def add_spares(self, count: int) -> None:
+        self.spares += count
+        self.slots += count
 
     def planned_like(self, offer: Offer) -> int:
         return sum(candidate.offer.instance_type == offer.instance_type for candidate in self.planned)
@@ -52,10 +65,12 @@ class FleetCapacity:
         """A cluster's machines all share one zone."""
         if not self.requirement.multinode:
             return None
-        location = self.settled_in or next(
-            (candidate.location for candidate in self.planned if not candidate.is_spare), None
-        )
-        return (location,) if location else None
+        if self.settled_in:
+            return (self.settled_in,)
+        for candidate in self.planned:
+            if not candidate.is_spare:
+                return (candidate.location,)
+        return None
 
 
 def capacity_of(draft: PlanDraft, document: Fleet, instances: list[Instance]) -> FleetCapacity:

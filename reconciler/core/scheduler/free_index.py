@@ -68,7 +68,10 @@ class FreeIndex:
     def __init__(self) -> None:
         self._buckets: dict[Likeness, Bucket] = {}  # those that new candidates join
         self._bucket_of: dict[Candidate, Bucket] = {}
-        self._openings: list[Bucket] = []
+        # Those that may have room, and when each last came to have more. The latest is last.
+        self._open: dict[Bucket, int] = {}
+        self._openings = 0
+        self.has_hosts = False
         self._searches: defaultdict[Need, _Search] = defaultdict(_Search)
 
     def open(self, candidate: Candidate, shrank: bool = False) -> None:
@@ -77,7 +80,9 @@ class FreeIndex:
             return
         bucket = self._bucket_of.get(candidate) or self._join(candidate)
         if not shrank and candidate.free > max(bucket.by_free, default=0):
-            self._openings.append(bucket)
+            self._openings += 1
+            self._open.pop(bucket, None)
+            self._open[bucket] = self._openings
         bucket.by_free.setdefault(candidate.free, {})[candidate] = None
 
     def _join(self, candidate: Candidate) -> Bucket:
@@ -85,6 +90,7 @@ class FreeIndex:
         bucket = self._buckets.get(likeness) or self._buckets.setdefault(likeness, Bucket(likeness))
         if bucket.hosts:
             bucket.hosts.members.append(candidate)
+            self.has_hosts = True
         self._bucket_of[candidate] = bucket
         return bucket
 
@@ -120,6 +126,9 @@ class FreeIndex:
         """The fleets that may have room for this need."""
         return list(self._search(need).by_fleet)
 
+    def may_hold(self, need: Need, fleet: str) -> bool:
+        return fleet in self._search(need).by_fleet
+
     def cloud_fleets_for(self, need: Need) -> list[str]:
         return list(self._search(need).in_clouds)
 
@@ -148,12 +157,23 @@ class FreeIndex:
 
     def _search(self, need: Need) -> _Search:
         search = self._searches[need]
-        while search.seen < len(self._openings):  # a split adds to them
-            start, search.seen = search.seen, len(self._openings)
-            for bucket in self._openings[start:]:
-                if bucket.by_free:
+        while search.seen < self._openings:  # a split adds to them
+            opened, search.seen = self._opened_since(search.seen), self._openings
+            for bucket in reversed(opened):
+                if not bucket.by_free:
+                    del self._open[bucket]
+                elif search.blocks.get(bucket, True):
                     self._learn(search, bucket, need)
         return search
+
+    def _opened_since(self, seen: int) -> list[Bucket]:
+        """The latest first."""
+        opened = []
+        for bucket, opening in reversed(self._open.items()):
+            if opening <= seen:
+                break
+            opened.append(bucket)
+        return opened
 
     def _learn(self, search: _Search, bucket: Bucket, need: Need) -> None:
         likeness = bucket.likeness

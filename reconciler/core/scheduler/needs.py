@@ -1,6 +1,8 @@
 """What one job asks of a machine, and whether one that we have gives it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from reconciler.core.derived.backends import facts_of, has_containers
 from reconciler.core.derived.images import image_of, needs_whole_machine
@@ -11,7 +13,12 @@ from reconciler.core.selection.blocks import needed_blocks
 from reconciler.core.selection.match import same_reservation, term_failures
 from reconciler.core.selection.requirements import Mounts, Requirement
 from reconciler.spec.desired import Desired
+from reconciler.spec.profiles import LaunchFields
+from reconciler.spec.resources import Resources
 from reconciler.spec.runs import Run
+
+# Every launch field counts unless it is named here, so that a new one cannot be forgotten.
+_TERMS = attrgetter(*sorted(LaunchFields.model_fields.keys() - {"retry", "idle_duration", "tags", "backend_options"}))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,17 +37,20 @@ class Need:
 def need_of(group: Group, multinode: bool, desired: Desired) -> Need:
     run, image = group.run, image_of(group.run, desired)
     # With no such cloud, runs that differ only in these are searched for as one.
-    in_container = (image, needs_whole_machine(run, desired)) if has_containers(desired) else (None, None)
-    mounts = _disks_of(run, desired) if run.volumes else ()
-    return _need(desired, run_requirement(group, multinode), image is not None, *in_container, mounts)
+    made_from, whole_machine = (image, needs_whole_machine(run, desired)) if has_containers(desired) else (None, None)
+    mounts, known = _disks_of(run, desired) if run.volumes else (), _known_needs(desired)
+    key = id(run.resources), _TERMS(run), multinode, image is not None, made_from, whole_machine, mounts
+    if (found := known.get(key)) is None:
+        asked = run_requirement(group, multinode)._replace(shm_size=None, idle_duration=None, tags=None)
+        asked = asked._replace(image=made_from, whole_machine=whole_machine, mounts=mounts)
+        found = known[key] = _only(desired, asked, image is not None), run.resources
+    return found[0]
 
 
 @once_per_commit
-def _need(
-    desired: Desired, asked: Requirement, has_image: bool, image: str | None, whole_machine: str | None, mounts: Mounts
-) -> Need:
-    asked = asked._replace(image=image, whole_machine=whole_machine, mounts=mounts)
-    return _only(desired, asked._replace(shm_size=None, idle_duration=None, tags=None), has_image)
+def _known_needs(desired: Desired) -> dict[Hashable, tuple[Need, Resources]]:
+    """Runs that are written alike share their `resources`. An entry keeps those alive, so no other has their id."""
+    return {}
 
 
 @once_per_commit

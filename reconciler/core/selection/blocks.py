@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from math import ceil
 
 from reconciler.core.model.machines import Hardware
-from reconciler.core.selection.match import fits
+from reconciler.core.selection.match import fits, listed
 from reconciler.core.selection.requirements import Shape
 from reconciler.spec.fleets import Blocks
 
@@ -21,6 +22,7 @@ def _asked(hardware: Hardware, blocks: Blocks) -> int:
     return min(hardware.cpus, _divisible_gpus(hardware) or hardware.cpus) if blocks == "auto" else blocks
 
 
+@lru_cache(maxsize=4096)
 def total_blocks(hardware: Hardware, blocks: Blocks) -> int | None:
     """None if the machine does not divide evenly."""
     total = _asked(hardware, blocks)
@@ -34,6 +36,7 @@ def why_indivisible(hardware: Hardware, blocks: Blocks) -> str:
     return f"it does not split into {total} blocks: {' and '.join(uneven)}"
 
 
+@lru_cache(maxsize=4096)
 def share_of(hardware: Hardware, total: int, taken: int) -> Hardware:
     if total == 1:
         return hardware
@@ -65,14 +68,16 @@ def blocks_to_cover(hardware: Hardware, total: int, shape: Shape) -> int:
     return min(total, max(blocks_by_minimum(hardware, total, shape).values(), default=1))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def needed_blocks(hardware: Hardware, total: int, shape: Shape, whole: bool = False) -> int | None:
     """The smallest share that matches, or None. A larger share can only overshoot a maximum by more."""
     if whole or total == 1:
         return total if fits(hardware, shape) else None
+    if hardware.gpu_count and not listed(hardware.gpu_name, shape.gpu_names):
+        return None  # the usual reason, and the quickest to see
     taken = blocks_to_cover(hardware, total, shape)
     return taken if fits(share_of(hardware, total, taken), shape) else None
 
 
 def grant_gpus(devices: Sequence[str], held: Collection[str], total: int, taken: int) -> tuple[str, ...]:
-    return tuple(device for device in devices if device not in held)[: len(devices) // total * taken]
+    return tuple(filterfalse(held.__contains__, devices))[: len(devices) // total * taken]

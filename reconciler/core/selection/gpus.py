@@ -44,6 +44,7 @@ def proper_name(name: str) -> str:
     return name
 
 
+@cache
 def names_meant(written: tuple[str, ...]) -> tuple[str, ...]:
     """Both spellings, as a record may hold either."""
     return (*written, *dict.fromkeys(name for name in map(proper_name, written) if name not in written))

@@ -12,8 +12,9 @@ class Range(NamedTuple):
 
     def overlap(self, other: "Range") -> "Range | None":
         """The values in both ranges, or None if there are none."""
-        low = self.min if other.min is None or (self.min is not None and self.min > other.min) else other.min
-        high = self.max if other.max is None or (self.max is not None and self.max < other.max) else other.max
+        (least, most), (low, high) = self, other
+        low = least if low is None or (least is not None and least > low) else low
+        high = most if high is None or (most is not None and most < high) else high
         return None if low is not None and high is not None and low > high else Range(low, high)
 
     def describe(self, unit: str = "") -> str:
