@@ -1,19 +1,23 @@
 """What is worked out once, or from fewer candidates, equals what the plain way gives."""
 
+from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from property_tests.core_strategies import offers, one_of, repositories, shapes
 from reconciler.core.derived.fingerprints import digests_of, field_digests, fingerprint
-from reconciler.core.derived.members import runs_by_volume, volume_names
+from reconciler.core.derived.members import groups_of, run_requirement, runs_by_volume, volume_names
 from reconciler.core.draft import PlanDraft
 from reconciler.core.model.plans import World
 from reconciler.core.model.records import Records
 from reconciler.core.plan import plan
 from reconciler.core.plan.stuck import mark_stuck
 from reconciler.core.scheduler.availability import Availability, splits
+from reconciler.core.scheduler.needs import need_of
+from reconciler.core.scheduler.repack import _told_apart
 from reconciler.core.selection.blocks import needed_blocks, total_blocks
 from reconciler.core.selection.index import OfferIndex
 from tests.core.helpers import OFFERS, converged, desired_of, fleet, task, volume
@@ -21,6 +25,15 @@ from tests.sampling import examples
 
 NOTHING = World(Records())
 EMPTY = desired_of()
+TERMS = (
+    {},
+    {"backends": ["aws"]},
+    {"availability_zones": ["us-east-1a"]},
+    {"instance_types": ["m5.large"]},
+    {"reservation": "cr-0aaa"},
+    {"image": "trainer:1"},
+    {"tags": {"team": "a"}, "idle_duration": "1h"},
+)
 
 
 @settings(max_examples=examples(150))
@@ -42,6 +55,28 @@ def test_a_commit_that_was_planned_before_plans_as_a_fresh_one_and_its_edits_rem
     for one in (desired, edited):
         for name, run in one.runs.items():
             assert digests_of(one, name) == (fingerprint(run), field_digests(run))
+
+
+@settings(max_examples=examples(30))
+@given(repositories(), st.lists(one_of(*TERMS), min_size=7, max_size=7))
+def test_a_need_is_what_its_own_run_asks_for_whichever_runs_came_before(documents, terms):
+    runs = [one | more for one, more in zip((one for one in documents if "commands" in one), terms, strict=False)]
+    desired = desired_of(*runs)
+    for run, multinode in product(desired.runs.values(), (False, True)):
+        (group,) = groups_of(run)
+        need = need_of(group, multinode, desired)
+        assert need.requirement == run_requirement(group, multinode)._replace(
+            shm_size=None, idle_duration=None, tags=None
+        )
+        assert need.has_image == (run.image is not None)
+
+
+@given(st.integers(1, 255), st.lists(st.integers(0, 255), max_size=4))
+def test_offers_are_told_apart_by_the_masks_that_each_is_in(among, masks):
+    plain = defaultdict(int)
+    for offer in (1 << bit for bit in range(8) if among >> bit & 1):
+        plain[tuple(offer & mask != 0 for mask in masks)] |= offer
+    assert _told_apart(among, masks) == sorted(((part, list(suited)) for suited, part in plain.items()), reverse=True)
 
 
 @settings(max_examples=examples(20))

@@ -139,3 +139,12 @@ def test_a_large_batch_always_gets_the_same_machines(seed, kinds, spare, cost, m
     packing = cheapest_packing(counts, bins, room)
     check(packing, counts, bins, room)
     assert (price(packing, bins), len(packing)) == (cost, machines)
+
+
+def test_many_batches_share_the_search_but_each_keeps_enough_for_a_small_optimum():
+    counts, bins = batch(6, 8, 25)
+    room = len(fewest_bins(counts, bins)) + 6
+    costs = [price(cheapest_packing(counts, bins, room, batches), bins) for batches in (1, 30, 150, 10_000)]
+    assert costs == [606.95, 606.95, 617.06, 617.06]
+    for counts, bins in (batch(seed, 3, 3) for seed in range(12)):
+        assert price(cheapest_packing(counts, bins, batches=10_000), bins) == optimum(counts, bins, sum(counts))

@@ -1,10 +1,13 @@
 """Jobs share a machine in blocks, each with GPUs of its own."""
 
+from unittest.mock import patch
+
 import pytest
 
 from reconciler.core.model.machines import Hardware
 from reconciler.core.model.plans import Notice, Placement
 from reconciler.core.model.requests import Share
+from reconciler.core.scheduler import repack
 from reconciler.core.selection.blocks import total_blocks, why_indivisible
 from tests.core.helpers import (
     Scene,
@@ -193,6 +196,16 @@ def test_repacking_keeps_each_job_within_its_own_regions():
         ("east", "us-east-1a"),
         ("west", "us-west-2a"),
     }
+
+
+def test_jobs_that_no_machine_tells_apart_are_packed_as_one_kind_and_each_gets_its_disk():
+    runs = [task(f"run-{n}", resources={"gpu": 4, "disk": f"{n}00GB.."}, max_price=200 + n) for n in (1, 2, 3, 4)]
+    with patch.object(repack, "cheapest_packing", wraps=repack.cheapest_packing) as packed:
+        made = Scene(BIG, *runs).plan()
+    assert packed.call_args.args[0] == [4]
+    disks = {one.name: one.request.disk for one in made.records.instances.values()}
+    assert len(disks) == 2
+    assert all(disks[machine] >= 100 * int(run[-1]) for run, machine in assignments(made))
 
 
 def test_a_job_that_can_afford_only_a_share_does_not_stop_the_others_being_packed():

@@ -24,7 +24,7 @@ from reconciler.core.scheduler.holds import longest_stay
 from reconciler.core.scheduler.needs import need_of
 from reconciler.core.scheduler.old_replicas import stop_old_replica
 from reconciler.core.scheduler.refill import drop_spares, note_target_reached, refill
-from reconciler.core.scheduler.repack import can_repack, make_cheaper
+from reconciler.core.scheduler.repack import make_cheaper
 from reconciler.core.scheduler.room import RoomMaker
 from reconciler.core.scheduler.spread import spread
 from reconciler.core.scheduler.swap import swap_machines
@@ -94,7 +94,7 @@ class Scheduler:
             queue = in_turn((gang.jobs[0].demand for gang in waiting), self._gpus, self.draft.now)
             waiting = [rest for demand in queue if (rest := self._assign(gangs[demand.run.name]))]
             changed = dict.fromkeys(fleet for _, fleet in self.assigned[assigned_before:])
-            if [fleet for fleet in changed if can_repack(fleet) and make_cheaper(self.capacity, fleet)]:
+            if make_cheaper(self.capacity, changed):
                 self.chooser.start_over()
             moved = [gang for gang, fleet in self.assigned[assigned_before:] if spread(self.capacity, fleet, gang)]
             # Replicas that moved and new machines with blocks can leave room, and cheaper machines money, for a run

@@ -1,7 +1,8 @@
 """Chooses the launches of a fleet with blocks for all its new jobs together."""
 
-from collections import defaultdict
-from itertools import compress
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from functools import cache
 from math import inf
 
 from reconciler.core.model.machines import Offer
@@ -32,12 +33,18 @@ def can_repack(fleet: FleetCapacity) -> bool:
     return fleet.shares_machines and not fleet.requirement.reservation and not fleet.paused
 
 
-def make_cheaper(capacity: Capacity, fleet: FleetCapacity) -> bool:
+def make_cheaper(capacity: Capacity, fleets: Iterable[FleetCapacity]) -> bool:
+    """Whether any of them gets other machines."""
+    fleets = list(filter(can_repack, fleets))
+    return sum(_make_cheaper(capacity, fleet, len(fleets)) for fleet in fleets) > 0
+
+
+def _make_cheaper(capacity: Capacity, fleet: FleetCapacity, batches: int) -> bool:
     candidates = [candidate for candidate in _movable_candidates(capacity, fleet) if not candidate.for_fleet]
     jobs = [job for candidate in candidates for job in candidate.jobs]
     if len(jobs) < 2:
         return False
-    layout = _pack(capacity, fleet, jobs, len(candidates) + fleet.slots - fleet.spares, cheaply=True)
+    layout = _pack(capacity, fleet, jobs, len(candidates) + fleet.slots - fleet.spares, cheaply=True, batches=batches)
     if layout is None or _price(layout) >= sum(candidate.offer.price for candidate in candidates) - 1e-9:
         return False
     _rebuild(capacity, fleet, candidates, layout)
@@ -61,12 +68,13 @@ def repack_for(capacity: Capacity, fleet: FleetCapacity, newcomer: PendingJob) -
 def _movable_candidates(capacity: Capacity, fleet: FleetCapacity) -> list[Candidate]:
     """A job whose `max_price` covers a share but no whole machine stays where it is, and so do its neighbours."""
 
-    def can_move(job: PendingJob) -> bool:
-        query = capacity.availability.query(fleet, job.need)
-        return is_movable(job) and isinstance(query, OfferQuery) and query.mask & capacity.availability.available != 0
+    @cache
+    def can_launch(need: Need) -> bool:
+        query = capacity.availability.query(fleet, need)
+        return isinstance(query, OfferQuery) and query.mask & capacity.availability.available != 0
 
     planned = (candidate for candidate in fleet.planned if candidate.jobs and candidate.offer.image is None)
-    return [candidate for candidate in planned if all(map(can_move, candidate.jobs))]
+    return [one for one in planned if all(is_movable(job) and can_launch(job.need) for job in one.jobs)]
 
 
 def _price(layout: Layout) -> float:
@@ -74,51 +82,67 @@ def _price(layout: Layout) -> float:
 
 
 def _pack(
-    capacity: Capacity, fleet: FleetCapacity, jobs: list[PendingJob], most: float, cheaply: bool
+    capacity: Capacity, fleet: FleetCapacity, jobs: list[PendingJob], most: float, cheaply: bool, batches: int = 1
 ) -> Layout | None:
-    queues: defaultdict[Need, list[PendingJob]] = defaultdict(list)
-    for job in jobs:
-        queues[job.need].append(job)
-    queries = [found for need in queues if isinstance(found := capacity.availability.query(fleet, need), OfferQuery)]
-    if len(queries) < len(queues):
+    availability = capacity.availability
+    found = {need: availability.query(fleet, need) for need in dict.fromkeys(job.need for job in jobs)}
+    queries = {need: query for need, query in found.items() if isinstance(query, OfferQuery)}
+    if len(queries) < len(found):
         return None
-    offers, bins = _bins(capacity, fleet, queries)
-    counts = [len(queue) for queue in queues.values()]
-    packing = (
-        cheapest_packing(counts, bins, None if most == inf else int(most)) if cheaply else fewest_bins(counts, bins)
-    )
+    offers, bins = _bins(capacity, fleet, list(queries.values()))
+    if not bins:
+        return None
+    # Jobs that take the same blocks in every bin are one kind, or the search would try each in the other's place.
+    sizes_of = dict(zip(queries, zip(*(one.sizes for one in bins), strict=True), strict=True))
+    kinds: defaultdict[tuple[int | None, ...], deque[PendingJob]] = defaultdict(deque)
+    for job in jobs:
+        kinds[sizes_of[job.need]].append(job)
+    bins = [Bin(one.price, one.capacity, sizes) for one, sizes in zip(bins, zip(*kinds, strict=True), strict=True)]
+    counts = list(map(len, kinds.values()))
+    max_bins = None if most == inf else int(most)
+    packing = cheapest_packing(counts, bins, max_bins, batches) if cheaply else fewest_bins(counts, bins)
     if packing is None or len(packing) > most:
         return None
     layout: Layout = []
     for choice, taken in packing:
-        assigned = [queue.pop(0) for queue, number in zip(queues.values(), taken, strict=True) for _ in range(number)]
-        offer, wanted = offers[choice], (one.machine.disk for one in compress(queries, taken))
-        disk = max(disk_for(offer, size, capacity.availability.backends) or 0 for size in wanted)
+        assigned = [queue.popleft() for queue, count in zip(kinds.values(), taken, strict=True) for _ in range(count)]
+        offer, wanted = offers[choice], {queries[job.need].machine.disk for job in assigned}
+        disk = max(disk_for(offer, size, availability.backends) or 0 for size in wanted)
         layout.append((offer.with_disk(disk), assigned))
     return layout
 
 
 def _bins(capacity: Capacity, fleet: FleetCapacity, queries: list[OfferQuery]) -> tuple[list[Offer], list[Bin]]:
     """One bin for each hardware and each set of jobs that some offer of it suits: the cheapest such offer."""
-    availability, offers, bins = capacity.availability, [], []
+    availability, index, offers, bins = capacity.availability, capacity.availability.index, [], []
+    masks = list(dict.fromkeys(one.mask for one in queries))
+    kinds = [(masks.index(one.mask), availability.sizes(one.blocks, one.share)) for one in queries]
     # Jobs share a machine that is a container only if they have one image, which the packing does not know of.
-    wanted = union(one.mask for one in queries) & availability.available & ~availability.index.containers
-    size_tables = [availability.sizes(one.blocks, one.share) for one in queries]
-    for hardware in availability.index.in_order(set().union(*size_tables)):
-        if not (offered := availability.index.by_hardware[hardware] & wanted):
-            continue
-        total = total_blocks(hardware, fleet.document.blocks) or 1
-        sizes = [table.get(hardware) for table in size_tables]
-        parts, masks = [offered], [one.mask & offered for one in queries]
-        for mask in (mask for mask in masks if mask and mask != offered):
-            parts = [half for part in parts for half in (part & mask, part & ~mask) if half]
-        for part in sorted(parts, reverse=True):
-            suited = [mask != 0 and (part == offered or mask & part != 0) for mask in masks]
-            if offer := next(availability.launches(fleet, queries[suited.index(True)], fleet.cluster_zone, part), None):
+    left = union(masks) & availability.available & ~index.containers
+    while left:
+        hardware = next(index.cheapest_first(left)).hardware
+        offered = index.by_hardware[hardware] & left
+        left ^= offered
+        total = total_blocks(hardware, fleet.blocks) or 1
+        for part, suited in _told_apart(offered, masks):
+            query = next(query for query, (mask, _) in zip(queries, kinds, strict=True) if suited[mask])
+            if offer := next(availability.launches(fleet, query, fleet.cluster_zone, part), None):
                 offers.append(offer._replace(hardware=hardware))  # with no disk chosen yet
-                fitting = tuple(size if ok else None for size, ok in zip(sizes, suited, strict=True))
-                bins.append(Bin(offer.price, total, fitting))
+                sizes = [table[hardware] if suited[mask] else None for mask, table in kinds]
+                bins.append(Bin(offer.price, total, tuple(sizes)))
     return offers, bins
+
+
+def _told_apart(offers: int, masks: list[int]) -> list[tuple[int, list[bool]]]:
+    """Splits the offers until each part is wholly in or out of every mask, and says which. The cheapest is first."""
+    parts: list[tuple[int, list[bool]]] = [(offers, [])]
+    for mask in masks:
+        for position, (part, suited) in enumerate(list(parts)):
+            if (inside := part & mask) and inside != part:
+                parts[position] = inside, suited
+                parts.append((part ^ inside, [*suited, False]))
+            suited.append(inside != 0)
+    return sorted(parts, reverse=True)
 
 
 def _rebuild(capacity: Capacity, fleet: FleetCapacity, candidates: list[Candidate], layout: Layout) -> None:

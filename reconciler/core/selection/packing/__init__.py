@@ -31,7 +31,8 @@ __all__ = ["Bin", "cheapest_packing", "fewest_bins"]
 
 _MOST_ROUNDS = 10
 _GREEDY_STEPS = 8000  # a round takes about one for each kind of job on each option
-_SEARCH_STEPS = 3000
+# For one batch, and for all those of a plan. The least is enough to find a small batch's optimum.
+_MOST_STEPS, _LEAST_STEPS, _STEPS_FOR_ALL = 3000, 600, 90_000
 _MOST_KINDS_MIXED = 16
 _REPACKED_TOGETHER = (1, 2, 3, 5, 8, 13, 21, 34)
 
@@ -46,10 +47,13 @@ def fewest_bins(counts: Sequence[int], bins: Sequence[Bin]) -> list[Machine] | N
     return min((_greedy(counts, options, worth) for worth in (values, list(map(mul, values, values)))), key=len)
 
 
-def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int | None = None) -> list[Machine] | None:
+def cheapest_packing(
+    counts: Sequence[int], bins: Sequence[Bin], max_bins: int | None = None, batches: int = 1
+) -> list[Machine] | None:
     """Hosts `counts[kind]` jobs of each kind: for each machine, its index in `bins` and its jobs of each kind.
 
-    None if no way is found, which cannot happen if `fewest_bins` stays within `max_bins`.
+    None if no way is found, which cannot happen if `fewest_bins` stays within `max_bins`. `batches` is how many
+    share the search's steps.
     """
     fewest = fewest_bins(counts, bins)
     if not fewest:
@@ -58,14 +62,16 @@ def cheapest_packing(counts: Sequence[int], bins: Sequence[Bin], max_bins: int |
     if room < 1:
         return None
     options = options_for(counts, bins)
+    steps = max(_LEAST_STEPS, min(_MOST_STEPS, _STEPS_FOR_ALL // batches))
     greedy = [*_rounds(counts, bins, options, room), fewest]
     starts = [_cheapest(greedy, bins, room)]
     if len(greedy[0]) > room and len(counts) <= _MOST_KINDS_MIXED:
         mix = cheapest_mix(counts, options, room, chain(*greedy))
-        starts.append(_cheapest(_rounded(mix, counts, bins, options, room), bins, room))
-    packings = [_repack(start, bins, Search(counts, options, _SEARCH_STEPS), room) for start in starts if start]
+        starts.append(_cheapest(_rounded(mix, counts, bins, options, room, steps), bins, room))
+    distinct = {tuple(sorted(start)): start for start in starts if start}.values()
+    packings = [_repack(start, bins, Search(counts, options, steps), room) for start in distinct]
     if not packings and room <= _REPACKED_TOGETHER[-1]:
-        return Search(counts, options, _SEARCH_STEPS).cheaper(tuple(counts), room, inf)
+        return Search(counts, options, steps).cheaper(tuple(counts), room, inf)
     return _cheapest(map(sorted, packings), bins, room)
 
 
@@ -79,8 +85,12 @@ def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], r
     surcharge, too_low, too_high = 0.0, 0.0, inf
     values = floor_prices(counts, options)
     round_steps = sum(len(option.sizes) for option in options)
+    last = None
     for _ in range(max(3, min(_MOST_ROUNDS, _GREEDY_STEPS // round_steps))):
         machines = _greedy(counts, options, values, surcharge)
+        if (surcharge, machines) == last:
+            return  # it has nothing more to learn
+        last = surcharge, machines
         yield machines
         if len(machines) > room:
             too_low = surcharge
@@ -98,7 +108,7 @@ def _rounds(counts: Sequence[int], bins: Sequence[Bin], options: list[Option], r
 
 
 def _rounded(
-    mix: Mix, counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int
+    mix: Mix, counts: Sequence[int], bins: Sequence[Bin], options: list[Option], room: int, steps: int
 ) -> Iterator[list[Machine]]:
     """Buys the mix's whole machines, or one fewer of each to leave more choice, and packs the jobs that remain."""
     values = list(map(max, mix.values, floor_prices(counts, options)))
@@ -108,7 +118,7 @@ def _rounded(
         for rest in (_greedy(left, options, values, mix.surcharge), fewest_bins(left, bins) or []):
             yield whole + rest
         spare = min(room - len(whole), _REPACKED_TOGETHER[-1])
-        if better := Search(left, options, _SEARCH_STEPS // 6).cheaper(tuple(left), spare, inf):
+        if better := Search(left, options, steps // 6).cheaper(tuple(left), spare, inf):
             yield whole + better
 
 
