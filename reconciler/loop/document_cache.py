@@ -6,10 +6,11 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from reconciler.backends.registry import BUILT_IN
-from reconciler.files import replace_file, trim_folder
+from reconciler.files import trim_folder
 from reconciler.spec.loaded import Loaded
 from reconciler.spec.parsed import dump_parsed, load_parsed
 
@@ -68,7 +69,10 @@ class DocumentCache:
             return
         with suppress(OSError, TypeError):
             body = dump_parsed(loaded, desired)
-            replace_file(self._path, b"%s\n%s" % (self._checksum(body), body))
+            # In place, and with no wait for the disk, as the checksum tells of a file that is not whole.
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(self._path, "wb", opener=partial(os.open, mode=0o600)) as file:
+                file.writelines((self._checksum(body), b"\n", body))
             trim_folder(self._path.parent, max_files=_MOST_FILES, max_bytes=_MOST_BYTES)
 
     def _checksum(self, body: bytes) -> bytes:

@@ -63,6 +63,7 @@ def test_an_edit_of_any_source_file_is_another_version(tmp_path):
 def test_a_damaged_or_unwritable_cache_costs_only_time(repo):
     first, _ = repo.commit().read()
     (file,) = repo.cache.iterdir()
+    assert file.stat().st_mode & 0o777 == 0o600
     whole = file.read_bytes()
     for damaged in (b"", whole[:-9], whole.replace(b"train", b"wrong")):
         file.write_bytes(damaged)
