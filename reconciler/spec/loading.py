@@ -133,7 +133,7 @@ class _Loader:
         self.names["member"] = set(self.sweep_of)
         self.profile, problems = default_profile(profiles, self.backends)
         self.problems += problems
-        for source in sorted(sources, key=lambda one: type_of(one.fields) != "gateway"):  # services need them
+        for source in sorted(sources, key=lambda one: one.kind != "gateway"):  # services need them
             self._add(source)
         for file in others:
             self._add_other(file)
@@ -240,8 +240,8 @@ class _Loader:
                 message = "this document has no `type`; add one, or remove the `---` above it"
                 self._fail(file.path, "missing-field", message, line)
                 continue
-            source = Source(file.path, line, value, faulty)
-            if (kind := type_of(value)) in UNSUPPORTED_TYPES:
+            source = Source(file.path, line, value, faulty, kind := type_of(value))
+            if kind in UNSUPPORTED_TYPES:
                 message = f"a {kind} is not supported, so this document is not applied; remove it"
                 self._report(source, [warning(("type",), message, "unsupported")])
             elif kind == "gateway" and "tokens" not in value:
@@ -254,7 +254,7 @@ class _Loader:
 
     def _declare(self, source: Source) -> None:
         """Notes what other documents may refer to, before any is checked."""
-        kind, name = _KINDS[type_of(source.fields)], source.fields.get("name")
+        kind, name = _KINDS[source.kind], source.fields.get("name")
         if kind == "settings":
             self.names[kind].add(f"{source.file}:{source.line}")
             self._find_backends(source)
@@ -281,7 +281,7 @@ class _Loader:
         return settings_model(self.backends) if kind == "settings" else MODELS[kind]
 
     def _add(self, source: Source) -> None:
-        kind = type_of(source.fields)
+        kind = source.kind
         if is_sweep(source):
             self._add_sweep(source)
             return

@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from reconciler.spec.desired import Desired, Problem
@@ -60,12 +60,13 @@ def load_parsed(text: bytes, backends: Facts) -> Loaded:
 def _dump(column: list[Any]) -> Any:
     """Each object once, with those of its kind, and then the number of each in turn. What is shared comes back so."""
     by_kind: defaultdict[str, list[Any]] = defaultdict(list)
-    for value in dict(zip(map(id, column), column, strict=True)).values():
+    ids = list(map(id, column))
+    for value in dict(zip(ids, column, strict=True)).values():
         if (kind := _KINDS.get(type(value))) is None:
             raise TypeError(f"a {type(value).__name__} would not be read back as it is")
         by_kind[kind].append(value)
-    numbers = {id(value): number for number, value in enumerate(chain(*by_kind.values()))}
-    return {kind: _dump_all(kind, values) for kind, values in by_kind.items()}, [numbers[id(one)] for one in column]
+    numbers = dict(zip(map(id, chain(*by_kind.values())), count()))
+    return {kind: _dump_all(kind, values) for kind, values in by_kind.items()}, list(map(numbers.get, ids))
 
 
 def _load(plain: Any) -> list[Any]:

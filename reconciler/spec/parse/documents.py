@@ -92,6 +92,7 @@ class Source(NamedTuple):
     line: int
     fields: WrittenMapping
     faulty: bool = False
+    kind: str = ""  # its `type`, in the usual spelling
 
     def _follow(self, where: Where) -> tuple[int, str]:
         """The line and the label of a value. Steps that shorthand leaves unwritten are passed over."""
@@ -123,7 +124,7 @@ class Document(NamedTuple, Generic[M_co]):
 
 def validate(model: type[M], fields: WrittenMapping) -> tuple[M | None, list[Finding]]:
     try:
-        return model.model_validate(fields), []
+        return model.model_validate(dict(fields)), []  # pydantic is much slower to read a subclass
     except ValidationError as error:
         details = error.errors(include_url=False)[:_MOST_ERRORS]
     # A list whose items all failed is also reported as too short.

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reconciler.spec.desired import Problem
-from reconciler.spec.parse.classify import type_of
 from reconciler.spec.parse.documents import Finding, Source
 from reconciler.spec.parse.yaml import MAX_DOCUMENTS
 from reconciler.spec.sweeps.members import Expansion, described
@@ -20,7 +19,7 @@ class Sweeps(NamedTuple):
 
 def is_sweep(source: Source) -> bool:
     fields = source.fields
-    return "matrix" in fields and type_of(fields) == "task" and isinstance(fields.get("name"), str)
+    return "matrix" in fields and source.kind == "task" and isinstance(fields.get("name"), str)
 
 
 def find_sweeps(runs: Mapping[str, Source], documents: int) -> Sweeps:
