@@ -27,6 +27,10 @@ def free_numbers(taken: Iterable[int]) -> Iterator[int]:
     return (number for number in count() if number not in used)
 
 
+def _in_order(jobs: list[Job]) -> list[Job]:
+    return sorted(jobs, key=_JOB_ORDER) if len(jobs) > 1 else jobs
+
+
 class Draft:
     def __init__(self, desired: Desired, records: Records, now: float) -> None:
         self.desired = desired
@@ -110,7 +114,8 @@ class Draft:
         return self._unsettled(self._jobs_by_instance.get(instance.id, ()))
 
     def live_jobs_on(self, instance: Instance) -> list[Job]:
-        return [job for job in self.jobs_on(instance) if job.live] if instance.id in self._jobs_by_instance else []
+        ids = self._jobs_by_instance.get(instance.id)
+        return _in_order([job for job in map(self.jobs.get, ids) if job and job.live]) if ids else []
 
     def engine_jobs(self) -> list[Job]:
         return self._unsettled(self._jobs_by_instance.get(None, ()))
@@ -122,8 +127,7 @@ class Draft:
         return [job for job in map(self.jobs.get, self._jobs_by_run.get(run, ())) if job]
 
     def _unsettled(self, ids: Sequence[str]) -> list[Job]:
-        jobs = [job for job in map(self.jobs.get, ids) if job and not job.settled] if ids else []
-        return sorted(jobs, key=_JOB_ORDER) if len(jobs) > 1 else jobs
+        return _in_order([job for job in map(self.jobs.get, ids) if job and not job.settled]) if ids else []
 
     def add_standby(self, standby: Standby) -> Standby:
         self.standbys[standby.id] = standby

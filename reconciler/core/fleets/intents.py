@@ -11,7 +11,8 @@ from reconciler.core.model.timing import CLOCK_SKEW, LISTING_LAG, moment, span
 
 
 def record_launches(draft: PlanDraft) -> None:
-    for instance in draft.present():
+    stored = draft.world.records.instances  # one that this plan makes has yet to be prepared
+    for instance in (one for one in draft.present() if one.id in stored):
         if (request := launch_due(draft, instance)) is None:
             continue
         if not _could_have_asked(draft, instance, request):

@@ -1,6 +1,7 @@
 """Writes the finished schedule into the records: planned candidates as launches, and pending jobs as jobs."""
 
 from collections.abc import Iterable
+from functools import cache
 from math import ceil
 from operator import attrgetter
 from typing import Any
@@ -14,7 +15,7 @@ from reconciler.core.fleets.release import idle_duration, self_shutdown_after
 from reconciler.core.model.locations import Location
 from reconciler.core.model.plans import Placement
 from reconciler.core.model.records import Instance, Job
-from reconciler.core.model.requests import JobLabel, LaunchRequest, Marks
+from reconciler.core.model.requests import JobLabel, LaunchRequest, Marks, VolumeRequest
 from reconciler.core.model.timing import FOREVER
 from reconciler.core.runs.demands import Demand
 from reconciler.core.runs.engine_fit import gpus_each
@@ -31,20 +32,21 @@ _IN_ORDER = attrgetter("member.replica", "member.rank")
 def bind_launches(draft: PlanDraft, fleet: FleetCapacity) -> None:
     numbers = free_numbers(instance.number for instance in fleet.instances)
     serving = sum(one.in_service and not one.draining for one in fleet.instances)
+    least = nodes_of(fleet.document).min
     for position, candidate in enumerate(fleet.planned, start=serving + 1):
-        above_min = position > nodes_of(fleet.document).min
-        candidate.instance = _launch(draft, fleet, candidate, next(numbers), above_min)
+        candidate.instance = _launch(draft, fleet, candidate, next(numbers), position > least)
         draft.instances[candidate.instance.id] = candidate.instance
 
 
 def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number: int, above_min: bool) -> Instance:
     """The one way a launch is made, whether a run or the fleet asked for the machine."""
     settings, document, offer = draft.desired.settings, fleet.document, candidate.offer
-    runs = [job.demand.run for job in candidate.jobs]
-    tags = dict(document.tags or {})
-    for run in reversed(runs):
+    tags, asked = dict(document.tags or {}), None
+    for job in reversed(candidate.jobs):
+        run = job.demand.run
         tags |= run.tags or {}
-    asked = min((min(run.idle_duration, FOREVER) for run in runs if run.idle_duration is not None), default=None)
+        if run.idle_duration is not None:
+            asked = min(run.idle_duration, FOREVER if asked is None else asked)
     for_run = not candidate.for_fleet and above_min
     idle = idle_duration(document, for_run, asked if for_run else None)
     has_timer = above_min and ends_itself(draft.desired, offer.backend)
@@ -62,7 +64,7 @@ def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number
         max_price=_max_price(fleet, candidate) if offer.spot else None,
         together=fleet.planned_like(offer) if fleet.requirement.multinode else 1,
         open_ports=gateway.ports if gateway else (),
-        volumes=tuple(one.request for one in draft.volumes.values() if one.request.cloud_id in candidate.volumes),
+        volumes=_mounted_at_launch(draft, candidate) if candidate.volumes else (),
     )
     return Instance(
         id=token,
@@ -71,7 +73,7 @@ def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number
         offer=offer,
         created_at=draft.now,
         total_blocks=candidate.total,
-        gpu_ids=tuple(map(str, range(offer.hardware.gpu_count))),
+        gpu_ids=_numbered(offer.hardware.gpu_count),
         request=request,
         zone=request.zone,
         reservation=candidate.reservation,
@@ -82,13 +84,22 @@ def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number
     )
 
 
+@cache
+def _numbered(gpus: int) -> tuple[str, ...]:
+    return tuple(map(str, range(gpus)))
+
+
+def _mounted_at_launch(draft: PlanDraft, candidate: Candidate) -> tuple[VolumeRequest, ...]:
+    return tuple(one.request for one in draft.volumes.values() if one.request.cloud_id in candidate.volumes)
+
+
 def _max_price(fleet: FleetCapacity, candidate: Candidate) -> float | None:
     """The lowest cap on the machine. That of a job which could not have launched it alone is for its share."""
-    caps = [fleet.requirement.max_price]
+    caps = [] if fleet.requirement.max_price is None else [fleet.requirement.max_price]
     for job in candidate.jobs:
         if (cap := job.need.requirement.max_price) is not None:
             caps.append(cap if cap >= candidate.offer.price else cap * candidate.total / job.blocks)
-    return min((cap for cap in caps if cap is not None), default=None)
+    return min(caps) if caps else None
 
 
 def bind_jobs(
