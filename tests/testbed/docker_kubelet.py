@@ -24,6 +24,17 @@ from tests.testbed.containers import IMAGE, Docker
 from tests.testbed.kubernetes import is_going, stamp
 
 HANDSHAKE = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455's
+KILLED = 137
+
+
+def _end_with(container, command):
+    """`docker exec` may never return if it starts just as its container ends."""
+    while command.poll() is None:
+        has_ended = container.poll() is not None
+        with suppress(subprocess.TimeoutExpired):
+            command.wait(2)
+        if has_ended:
+            command.kill()
 
 
 class DockerKubelet:
@@ -84,6 +95,7 @@ class DockerKubelet:
             ThreadPoolExecutor() as pool,
         ):
             errors, frames = pool.submit(process.stderr.read), frame_buffer(request.rfile.read1, True)
+            pool.submit(_end_with, self._pods[pod].processes[container], process)
             # One thread at a time may use a TLS socket, so it takes all the input first. It never closes it.
             left = int(command[-1])
             with suppress(OSError, WebSocketException):
@@ -94,7 +106,7 @@ class DockerKubelet:
                 while data := process.stdout.read1():
                     send(1, data)
                 send(2, errors.result())
-                causes = [{"reason": "ExitCode", "message": str(process.wait())}]
+                causes = [{"reason": "ExitCode", "message": str(KILLED if process.wait() < 0 else process.returncode)}]
                 failure = {"status": "Failure", "details": {"causes": causes}}
                 send(3, json.dumps(failure if process.returncode else {"status": "Success"}).encode())
 
