@@ -1,6 +1,7 @@
 """Outputs in containers, on volumes, on a full disk and of other users."""
 
 import os
+import re
 import shutil
 from contextlib import closing
 
@@ -54,6 +55,17 @@ def test_only_an_output_in_a_mounted_folder_is_copied_before_the_next_job_starts
     here = Pass(rig.host, tmp_path)
     assert [here.fetched(here.store(spec)) for spec in (first, second)] == [{"slow": "0\n"}, {"shared/model": "1\n"}]
     eventually(lambda: engine.containers() == [], "the containers to be removed")
+
+
+def test_a_copy_is_on_the_disk_before_anything_says_that_it_was_made(here, tmp_path, monkeypatch):
+    (tmp_path / "shared").mkdir()
+    note = 'echo "${1##*/}" $(ls "${1%/outputs*}/outputs" "${1%/outputs*}" | grep -x "0.tar\\|taken")'
+    install(tmp_path / "bin", "sync", f"case $1 in */outputs*) {note} >>{tmp_path}/synced ;; esac")
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    assert here.fetched(here.made_by(task("echo 0 >own", "own"))) == {"own": "0\n"}
+    stored = here.made_by(task("echo 1 >model", "model", working_dir=str(tmp_path / "shared")))
+    assert here.fetched(stored) == {"model": "1\n"}
+    assert re.fullmatch(r"0\.tar\.draft\.\d+\noutputs 0\.tar\n", (tmp_path / "synced").read_text())
 
 
 @pytest.mark.needs("Docker")

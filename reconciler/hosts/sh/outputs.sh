@@ -36,12 +36,17 @@ tar_in_container() {
   return 1
 }
 
-copy_from_container() { [ -e "$box/$1.tar" ] || copy_output "$1" tar_in_container "$2"; }
+# The original may go once there is a copy, and a copy that a power cut had emptied would pass for no output.
+keep_copy() { copy_output "$1" and_flush "$2" "$3" && flush "$box"; }
+and_flush() { "$@" && flush "$box"/*.draft.*; }
+flush() { sync "$@" >/dev/null 2>&1 || :; }
+
+copy_from_container() { [ -e "$box/$1.tar" ] || keep_copy "$1" tar_in_container "$2"; }
 
 copy_unless_own() {
   [ ! -e "$box/$1.tar" ] || return 0
   own=$(readlink -f "$local/work") && [ -e "$work/$2" ] && case $(readlink -f "$work/$2")/ in "$own"/*) return 0 ;; esac
-  copy_output "$1" tar_of_path "$work/$2"
+  keep_copy "$1" tar_of_path "$work/$2"
 }
 
 is_apart() { case ${work%/}/$2/ in "$mounted"/*) return 1 ;; esac && case $mounted/ in "${work%/}/$2"/*) return 1 ;; esac; }
