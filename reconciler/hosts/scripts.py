@@ -9,7 +9,7 @@ _JOBS = ("base", "events", "state", "deleted", "index", "tombstone", "scan")
 CALLS = (*_JOBS, "local_folder", "others", "room", "reports", "calls", "orphans", "pieces", "start")
 # The programs that travel with a job, and the files each is made of.
 _ENDING = ("base", "events", "state", "ending", "disks")
-_SET_UP = ("trees", "place", "login", "limits", "gpus", "python", "rank_client", "rank_server")
+_SET_UP = ("trees", "place", "login", "limits", "amd", "gpu_figures", "gpus", "python", "rank_client", "rank_server")
 _TRANSFERS = ("local_folder", "lay", "transfers", "boxes")
 PROGRAMS = {
     "starter.sh": (*_JOBS, "ending", "others", "amd", "hardware", "health", "orphans", "starter"),

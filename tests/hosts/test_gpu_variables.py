@@ -57,3 +57,9 @@ def test_uuids_stand_in_when_the_numbers_cannot_be_read(rig, gpus):
     gpus.fail()
     note, seen = rig.output(on(gpus.ids[:1])).splitlines()
     assert "holds UUIDs" in note and seen.split()[0] == gpus.ids[0]
+
+
+def test_a_job_is_told_of_memory_that_something_else_holds_on_its_own_gpus(rig, gpus):
+    gpus.load(90, 40, 41, 0)
+    note, seen = rig.output(on(gpus.ids[1:])).splitlines()
+    assert "already holds 4100 of the 81559 MiB of GPU 2;" in note and seen.startswith("1,2,3 ")

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# How busy the GPUs are, for the watcher's samples and for its check of utilization.
+# How busy the GPUs are, for a job's set-up, the watcher's samples and its check of utilization.
 
 # Prints "ID NUMBER USE MEMORY TOTAL" for each id that a GPU goes by, or fails with 124 if its tool takes over $1 seconds.
 gpu_figures() {

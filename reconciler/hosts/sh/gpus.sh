@@ -1,17 +1,27 @@
 # shellcheck shell=sh disable=SC2154
 # Gives a job its GPUs, and no others.
 
+# Sets $figures, for NVIDIA's GPUs on a host that is not rented, where anyone may have started something on them.
+# The job may well fit beside that, so it is only told. A display takes less than a twentieth.
+look_at_gpus() {
+  case $gpus in GPU-*) ;; *) return 0 ;; esac
+  figures=$(gpu_figures 20) || figures=unknown
+  printf '%s\n' "$figures" | awk -v gpus=",$gpus," 'index(gpus, "," $1 ",") && $5 + 0 && $4 * 20 > $5 + 0 {
+    printf "reconciler: something outside this job already holds %d of the %d MiB of GPU %s; nvidia-smi lists what\n", $4, $5, $2
+  }' >&2
+}
+
 # CUDA numbers GPUs as nvidia-smi does once told to go by the bus, and many programs take only numbers.
-# Sets $visible. The numbers can change with a restart, so they are looked up each time.
+# Sets $visible from $figures. The numbers can change with a restart, so they are looked up each time.
 number_gpus() {
   visible=$gpus
-  if ! listed=$(PATH=$PATH:/usr/lib/wsl/lib && bounded 20 nvidia-smi --query-gpu=index,uuid,name,memory.total --format=csv,noheader,nounits); then
+  if [ "$figures" = unknown ]; then
     say_in_log "nvidia-smi gave no answer, so CUDA_VISIBLE_DEVICES holds UUIDs"
     return 0
   fi
   visible=''
   for gpu in $(echo "$gpus" | tr , ' '); do
-    index=$(printf '%s\n' "$listed" | awk -F', *' -v gpu="$gpu" '$2 == gpu { print $1 }')
+    index=$(printf '%s\n' "$figures" | awk -v gpu="$gpu" '$1 == gpu { print $2 }')
     [ -n "$index" ] || fail setup-failed "nvidia-smi no longer lists $gpu"
     visible=${visible:+$visible,}$index
   done
@@ -46,6 +56,7 @@ grant_gpus() {
     # Podman 4 accepts --gpus and does nothing.
     for gpu in $(echo "$gpus" | tr , ' '); do option --device "nvidia.com/gpu=$gpu"; done
   fi
+  look_at_gpus
   [ -z "$needs_gpu_numbers" ] || { number_gpus && option -e "CUDA_VISIBLE_DEVICES=$visible"; }
   if [ -n "$whole" ] && [ -d /dev/infiniband ]; then option --device /dev/infiniband; fi
 }

@@ -36,6 +36,7 @@ prepare_process() {
   read_login
   add_login_path
   [ -z "$nvcc" ] || find_nvcc
+  look_at_gpus
   [ -z "$needs_gpu_numbers" ] || { number_gpus && put "$job/spec/visible" "$visible"; } || exit
   each_disk mount_disk
   each_folder link_folder
