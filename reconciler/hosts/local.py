@@ -14,7 +14,9 @@ from reconciler.content import Content
 from reconciler.core.model.reports import Unreadable
 from reconciler.hosts.protocol import Completed, ShellError, ShellTimeout
 
-_LOGIN = ("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
+_LOGIN = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TERM")
+# A program that the first finds may need the second, as nvidia-smi does where the driver is mounted into a container.
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 # For the container engine's client. The scripts keep these from the job.
 _ENGINE = (
     *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "DOCKER_API_VERSION"),
@@ -67,7 +69,8 @@ class LocalShell:
 
 
 def _start(script: str) -> subprocess.Popen[bytes]:
-    env = {"PATH": os.defpath} | {name: os.environ[name] for name in (*_LOGIN, *_ENGINE) if name in os.environ}
+    kept = (*_LOGIN, *_SEARCH_PATHS, *_ENGINE)
+    env = {"PATH": os.defpath} | {name: os.environ[name] for name in kept if name in os.environ}
     pipe = subprocess.PIPE
     try:
         return subprocess.Popen(

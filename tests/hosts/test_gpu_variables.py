@@ -7,7 +7,7 @@ import pytest
 from reconciler.core.model.requests import Share
 from reconciler.hosts.environment import gpu_variables
 from tests.hosts.jobs import job
-from tests.testbed.gpus import nvidia_smi
+from tests.testbed.gpus import install, nvidia_smi
 
 SHOW = 'echo "$CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $RECONCILER_GPU_IDS"'
 
@@ -63,3 +63,17 @@ def test_a_job_is_told_of_memory_that_something_else_holds_on_its_own_gpus(rig, 
     gpus.load(90, 40, 41, 0)
     note, seen = rig.output(on(gpus.ids[1:])).splitlines()
     assert "already holds 4100 of the 81559 MiB of GPU 2;" in note and seen.startswith("1,2,3 ")
+
+
+def test_a_driver_that_only_the_library_path_finds_is_found_by_a_survey_a_job_and_a_standby(rig, tmp_path, monkeypatch):
+    ids = nvidia_smi(tmp_path / "driver", 1).ids
+    install(tmp_path / "bin", "nvidia-smi", 'exec "$LD_LIBRARY_PATH/nvidia-smi" "$@"')
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver")
+    assert rig.survey().gpu_ids == ids
+    share = Share(1, 1, 1, "nvidia")
+    first, second = (job('echo "$CUDA_VISIBLE_DEVICES $LD_LIBRARY_PATH"', gpus=ids, share=share) for _ in range(2))
+    rig.line_up(second, after=[first])
+    rig.start(first)
+    rig.ended(second)
+    assert rig.log(first) == rig.log(second) == f"0 {tmp_path}/driver\n"

@@ -4,7 +4,7 @@
 
 # Runs a command with only the variables that every login has.
 with_bare_env() {
-  for name in HOME PATH USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TMPDIR TERM XDG_RUNTIME_DIR; do
+  for name in HOME PATH LD_LIBRARY_PATH USER LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TMPDIR TERM XDG_RUNTIME_DIR; do
     eval "[ -z \"\${$name+set}\" ] || set -- \"$name=\$$name\" \"\$@\""
   done
   exec env -i "$@"
