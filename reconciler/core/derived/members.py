@@ -35,8 +35,6 @@ class Mount(NamedTuple):
 
 
 def groups_of(run: Run) -> list[Group]:
-    if isinstance(run, DevEnvironment):
-        return [Group(run, 1)]
     if isinstance(run, Task):
         if not run.groups:
             return [Group(run, run.nodes)]
@@ -44,6 +42,8 @@ def groups_of(run: Run) -> list[Group]:
         return [
             Group(run.model_copy(update=fields), group.nodes) for fields, group in zip(alone, run.groups, strict=True)
         ]
+    if isinstance(run, DevEnvironment):
+        return [Group(run, 1)]
     if not run.groups:
         return [Group(run, int(run.replicas.min or 0))]
     return [Group(_replica_of(run, group), int(group.replicas.min or 0), group.name or "") for group in run.groups]

@@ -1,21 +1,22 @@
 """Jobs that need an instance, all together or not at all."""
 
-from typing import NamedTuple
-
 from reconciler.core.derived.members import Group, ranks_of
+from reconciler.core.model.frozen import frozen
 from reconciler.core.model.records import RunRecord
 from reconciler.spec.fields.texts import owner_key
 from reconciler.spec.runs import Run
 
 
-class Member(NamedTuple):
+@frozen
+class Member:
     group: Group
     fingerprint: str
     replica: int = 0
     rank: int = 0
 
 
-class Demand(NamedTuple):
+@frozen
+class Demand:
     run: Run
     record: RunRecord
     members: tuple[Member, ...]

@@ -180,7 +180,7 @@ class Scheduler:
 
     def _autocreate(self, gang: Gang) -> FleetCapacity | None:
         fleet = self.own_fleet(gang)
-        return self.chooser.choose(gang._replace(fleets=(fleet.name,))) if fleet else None
+        return self.chooser.choose(Gang(gang.jobs, (fleet.name,))) if fleet else None
 
     def own_fleet(self, gang: Gang) -> FleetCapacity | None:
         """The fleet that is autocreated for the run, if it may have one."""
@@ -205,8 +205,7 @@ class Scheduler:
             if fleet.planned and fleet.name not in draft.fleets:
                 record_fleet(draft, fleet.document)
             bind_launches(draft, fleet)
-        launched = (one.offer for fleet in capacity.fleets.values() for one in fleet.planned)
-        for backend, region in dict.fromkeys((offer.backend, offer.region) for offer in launched):
+        for backend, region, _ in dict.fromkeys([one.location for f in capacity.fleets.values() for one in f.planned]):
             draft.leave_footprint(Region(backend, region))
         engines = {fleet: self.chooser.engines.engine(fleet.document) or None for fleet in capacity.fleets.values()}
         placements = [
@@ -224,7 +223,7 @@ class Scheduler:
         for gang in waiting:
             demand, auto = gang.jobs[0].demand, AUTO_PREFIX + gang.run.name
             if auto in self.capacity.fleets and auto not in self.draft.desired.fleets:
-                gang = gang._replace(fleets=(auto,))
+                gang = Gang(gang.jobs, (auto,))
             if capped := reasons.why_capped(gang):
                 self.draft.edit_run(demand.record, waiting_since=None)  # which is no wait for capacity
                 self.capacity.capped[gang.run.name] = not (capped.stuck or self.caps.is_behind_another(gang))

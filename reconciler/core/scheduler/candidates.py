@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import NamedTuple
 
 from reconciler.core.model.locations import Location, Locations, Region, region_of
 from reconciler.core.model.machines import Offer
@@ -88,23 +87,25 @@ class Candidate:
         return self.for_fleet and not self.jobs
 
 
-class Gang(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Gang:
     """A run's jobs, the largest first, and the fleets open to them."""
 
     jobs: list[PendingJob]
     fleets: tuple[str, ...] | None  # None: every fleet in git
+    run: Run = field(init=False)
+    record: RunRecord = field(init=False)
+    multinode: bool = field(init=False)
+    may_launch: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        lead = self.jobs[0]
+        self.run, self.record, self.multinode = lead.demand.run, lead.demand.record, lead.need.requirement.multinode
+        self.may_launch = self.run.creation_policy != "reuse" and not self.run.instances
 
     def confined_to(self, instances: tuple[str, ...]) -> "Gang":
         """A copy that only these may take."""
         return Gang([replace(job, only_on=instances) for job in self.jobs], self.fleets)
-
-    @property
-    def run(self) -> Run:
-        return self.jobs[0].demand.run
-
-    @property
-    def record(self) -> RunRecord:
-        return self.jobs[0].demand.record
 
     @property
     def owner_key(self) -> str:
@@ -149,12 +150,3 @@ class Gang(NamedTuple):
     @property
     def may_share_a_machine(self) -> bool:
         return len(self.jobs) > 1 and not self.multinode and self.fixed_port is None
-
-    @property
-    def may_launch(self) -> bool:
-        run = self.run
-        return run.creation_policy != "reuse" and not run.instances
-
-    @property
-    def multinode(self) -> bool:
-        return self.jobs[0].need.requirement.multinode

@@ -153,7 +153,7 @@ class LaunchRanking:
 
     def _by_price(self) -> Iterator[FleetCapacity]:
         priced: list[Priced] = []
-        for bound, name, fleet in heapq.merge(*starmap(self._by_bound, self._families), key=itemgetter(0, 1)):
+        for bound, name, fleet in heapq.merge(*starmap(self._by_bound, self._families)):
             while priced and priced[0] < (bound, name):
                 yield heapq.heappop(priced)[2]
             if fleet and fleet.slots > 0 and (price := self._price(fleet)) < inf:
@@ -162,4 +162,6 @@ class LaunchRanking:
 
     def _by_bound(self, bound: float, family: Family) -> Iterator[tuple[float, str, FleetCapacity | None]]:
         yield bound, "", None  # stands for all of them until its turn comes
-        yield from (one for one in self._prices.lower_bounds(family, self._need) if one[2].slots > 0)
+        for one in self._prices.lower_bounds(family, self._need):
+            if one[2].slots > 0:
+                yield one

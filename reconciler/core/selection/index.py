@@ -143,10 +143,6 @@ class OfferIndex:
     def where(self, suits: Callable[[Hardware], object]) -> int:
         return union(mask for hardware, mask in self.by_hardware.items() if suits(hardware))
 
-    def in_order(self, hardware: Iterable[Hardware]) -> list[Hardware]:
-        """By the cheapest offer of each, as `by_hardware` is."""
-        return sorted(hardware, key=self._first_offers.__getitem__, reverse=True)
-
     def may_hold(self, share: Shape) -> list[Hardware]:
         """Leaves out only hardware of which no part could have this shape."""
         cpus, gpus = Range(share.cpus.min), Range(share.gpu_count.min)

@@ -94,7 +94,8 @@ class Forecast:
         self._looks += len(self._lanes)
         holds: dict[str, _Hold] = {}
         kept: set[Cap] = set()  # for a large run that they have no room for
-        for run, record, _ in in_turn((one.gangs[0].jobs[0].demand for one in fronts.values()), self._gpus, self._now):
+        for demand in in_turn((one.gangs[0].jobs[0].demand for one in fronts.values()), self._gpus, self._now):
+            run, record = demand.run, demand.record
             lane, caps = fronts[run.name], caps_of(self._draft, record)
             gang = lane.gangs[0]
             if full := [cap for cap in caps if cap in kept or self._left(cap) < _amount(cap, gang.least_gpus)]:

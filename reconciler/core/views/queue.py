@@ -34,7 +34,8 @@ def in_order(gangs: Iterable[Gang], gpus: Counter[str], now: float) -> Iterator[
     """Each is added to its owner's `gpus` once it has been yielded, as if it had started, so owners take turns."""
     by_name = {gang.run.name: gang for gang in gangs}
     demands = (gang.jobs[0].demand for gang in by_name.values())
-    for place, (run, record, _) in enumerate(in_turn(demands, gpus, now), 1):
+    for place, demand in enumerate(in_turn(demands, gpus, now), 1):
+        run, record = demand.run, demand.record
         wanted = by_name[run.name].least_gpus
         yield Queued(place, run.name, record.owner, run.priority, wanted, record.submitted_at, record.sweep)
         gpus[owner_key(record.owner)] += wanted
@@ -46,15 +47,16 @@ def queue_of(desired: Desired, plan: Plan, now: float) -> tuple[Queued, ...]:
         return ()
     draft = Draft(desired, plan.records, now)
     gangs = (_gang(draft, name) for name in sorted(names))
-    return tuple(in_order((gang for gang in gangs if gang.jobs), gpus_by_owner(draft), now))
+    return tuple(in_order(filter(None, gangs), gpus_by_owner(draft), now))
 
 
-def _gang(draft: Draft, name: str) -> Gang:
+def _gang(draft: Draft, name: str) -> Gang | None:
     """A service counts as one replica."""
     run, record = draft.desired.runs[name], draft.runs[name]
     members = members_of_task(run, record)[: node_count(run)]
     demand, multinode = Demand(run, record, members), node_count(run) > 1
-    return Gang([PendingJob(demand, one, need_of(one.group, multinode, draft.desired)) for one in members], run.fleets)
+    jobs = [PendingJob(demand, one, need_of(one.group, multinode, draft.desired)) for one in members]
+    return Gang(jobs, run.fleets) if jobs else None
 
 
 def limits_by_owner(draft: PlanDraft) -> dict[str, OwnerLimits]:
