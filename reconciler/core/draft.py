@@ -11,7 +11,16 @@ from reconciler.core.model.lifecycles import ATTACHMENT, INSTANCE, JOB, RUN, VOL
 from reconciler.core.model.locations import Region
 from reconciler.core.model.plans import Action, Notice, Preempted, Waiting, World
 from reconciler.core.model.reasons import Reason
-from reconciler.core.model.records import Event, FleetRecord, Instance, Job, Records, RunRecord, VolumeRecord
+from reconciler.core.model.records import (
+    Deployment,
+    Event,
+    FleetRecord,
+    Instance,
+    Job,
+    Records,
+    RunRecord,
+    VolumeRecord,
+)
 from reconciler.core.model.requests import JobSpec, Workload
 from reconciler.core.model.standby import Standby
 from reconciler.core.model.tokens import make_token
@@ -58,16 +67,27 @@ class Draft:
         for standby in records.standbys.values():
             self.add_standby(standby)
 
+    @property
+    def deployment(self) -> Deployment:
+        """The serial is counted apart, or each new job would copy the record."""
+        if self._deployment.serial != self.serial:
+            self._deployment = changed(self._deployment, serial=self.serial)
+        return self._deployment
+
+    @deployment.setter
+    def deployment(self, record: Deployment) -> None:
+        self._deployment, self.serial = record, record.serial
+
     def freeze(self) -> Records:
         tables = self.fleets, self.instances, self.runs, self.jobs, self.volumes, self.standbys, self.input_sets
         return Records(self.deployment, *tables)
 
     def next_serial(self) -> int:
-        self.deployment = changed(self.deployment, serial=self.deployment.serial + 1)
-        return self.deployment.serial
+        self.serial += 1
+        return self.serial
 
     def new_token(self) -> str:
-        return make_token(self.deployment.name, self.deployment.epoch, self.next_serial(), self.now)
+        return make_token(self._deployment.name, self._deployment.epoch, self.next_serial(), self.now)
 
     def last_serial(self, place: Instance | str) -> int | None:
         """`place` is a machine, or an engine's name."""

@@ -84,6 +84,7 @@ def missing_driver(facts: BackendFacts, offer: Offer, cloud: CloudSettings) -> s
     )
 
 
+@once_per_commit
 def ends_itself(desired: Desired, backend: str) -> bool:
     """Whether an idle machine there can end its own bill, and so gets a timer."""
     cloud = clouds_of(desired).get(backend)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import cache
 from math import ceil
 from operator import attrgetter
-from typing import Any
 
 from reconciler.core.derived.backends import clouds_of, ends_itself
 from reconciler.core.derived.fleet_kinds import nodes_of
@@ -106,7 +105,7 @@ def bind_jobs(
     draft: PlanDraft, fleet: FleetCapacity, jobs: list[PendingJob], engine: str | None
 ) -> Iterable[Placement]:
     begin_attempt(draft, draft.runs[jobs[0].demand.run.name])
-    jobs = sorted(jobs, key=_IN_ORDER)
+    jobs = sorted(jobs, key=_IN_ORDER) if len(jobs) > 1 else jobs
     bound = [_on_engine(draft, fleet, jobs, engine)] if engine else [_on_instance(draft, one) for one in jobs]
     return map(_placement, bound)
 
@@ -116,7 +115,17 @@ def _placement(bound: Job) -> Placement:
     return Placement(label.run, label.replica, label.rank, label.fleet, where, label.blocks, label.gpus)
 
 
-def label_of(draft: PlanDraft, job: PendingJob, fleet: str, location: Location | None = None, **share: Any) -> JobLabel:
+def label_of(
+    draft: PlanDraft,
+    job: PendingJob,
+    fleet: str,
+    location: Location | None = None,
+    ranks: int = 1,
+    blocks: int = 1,
+    gpus: tuple[str, ...] = (),
+    port: int | None = None,
+    gpus_each: int = 0,
+) -> JobLabel:
     demand, member = job.demand, job.member
     record = draft.runs[demand.run.name]
     return JobLabel(
@@ -129,13 +138,17 @@ def label_of(draft: PlanDraft, job: PendingJob, fleet: str, location: Location |
         attempt=record.attempts,
         replica=member.replica,
         rank=member.rank,
+        ranks=ranks,
+        blocks=blocks,
+        gpus=gpus,
+        port=port,
         volumes=choose_volumes(draft, demand.run, member.rank, location) if location and demand.run.volumes else (),
-        serial=draft.deployment.serial,
+        serial=draft.serial,
         outputs=demand.run.outputs if isinstance(demand.run, Task) else (),
         inputs=record.inputs,
         trial_of=record.trial.task if record.trial else None,
         owner=record.owner,
-        **share,
+        gpus_each=gpus_each,
     )
 
 
@@ -147,15 +160,20 @@ def _on_instance(draft: PlanDraft, job: PendingJob) -> Job:
     candidate = job.candidate
     assert candidate is not None and candidate.instance is not None
     instance = draft.instances[candidate.instance.id]
+    gpus = _gpus_for(draft, job, instance, candidate.total)
+    label = label_of(draft, job, candidate.fleet, candidate.location, _ranks(job.demand), job.blocks, gpus, job.port)
+    price = instance.price_of(job.blocks)
+    return draft.add_job(Job(label, instance.id, draft.now, price=price, where=instance.name))
+
+
+def _gpus_for(draft: PlanDraft, job: PendingJob, instance: Instance, total: int) -> tuple[str, ...]:
+    if total == 1 and instance.phase == "pending":
+        return instance.gpu_ids
     held = {gpu for other in draft.live_jobs_on(instance) for gpu in other.label.gpus}
     theirs = held_by_others(instance)
     # A job that asks for no GPU does not wait for another deployment's, and so is given none.
     devices = () if theirs and not job.need.needs_gpus else instance.gpu_ids
-    gpus = grant_gpus(devices, held | theirs, candidate.total, job.blocks)
-    share = {"ranks": _ranks(job.demand), "blocks": job.blocks, "gpus": gpus, "port": job.port}
-    label = label_of(draft, job, candidate.fleet, candidate.location, **share)
-    price = instance.price_of(job.blocks)
-    return draft.add_job(Job(label, instance.id, draft.now, price=price, where=instance.name))
+    return grant_gpus(devices, held | theirs, total, job.blocks)
 
 
 def _on_engine(draft: PlanDraft, fleet: FleetCapacity, jobs: list[PendingJob], engine: str) -> Job:

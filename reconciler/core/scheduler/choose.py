@@ -149,7 +149,8 @@ class Chooser:
     def _families(self, gang: Gang) -> list[Family]:
         if (key := (gang.fleets, gang.multinode)) not in self._admitted:
             fleets = (fleet for fleet in self.fleets_for(gang) if fleet.kind == "cloud" and self.admits(gang, fleet))
-            self._admitted[key] = self.prices.families(fleets)
+            # The few that a run names are quicker to look at one by one than to group.
+            self._admitted[key] = list(map(self.prices.family, fleets)) if gang.fleets else self.prices.families(fleets)
         return self._admitted[key]
 
     def _options_to_launch(self, gang: Gang) -> Iterator[Option]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, starmap
+from itertools import chain
 from math import inf
 from operator import itemgetter, or_
 
@@ -60,9 +60,9 @@ class Prices:
         alike: defaultdict[object, list[FleetCapacity]] = defaultdict(list)
         for fleet in fleets:
             alike[fleet.requirement.shape, fleet.blocks, fleet.requirement.reservation].append(fleet)
-        return [self._family(tuple(members)) for members in alike.values()]
+        return [self.family(*members) for members in alike.values()]
 
-    def _family(self, fleets: tuple[FleetCapacity, ...]) -> Family:
+    def family(self, *fleets: FleetCapacity) -> Family:
         if fleets not in self._families:
             masks = [self._alone(fleet.requirement) for fleet in fleets]
             self._families[fleets] = Family(fleets, reduce(or_, masks), masks)
@@ -153,7 +153,9 @@ class LaunchRanking:
 
     def _by_price(self) -> Iterator[FleetCapacity]:
         priced: list[Priced] = []
-        for bound, name, fleet in heapq.merge(*starmap(self._by_bound, self._families)):
+        alone = [(bound, one.fleets[0].name, one.fleets[0]) for bound, one in self._families if len(one.fleets) == 1]
+        several = [self._by_bound(bound, one) for bound, one in self._families if len(one.fleets) > 1]
+        for bound, name, fleet in heapq.merge(sorted(alone), *several) if several else sorted(alone):
             while priced and priced[0] < (bound, name):
                 yield heapq.heappop(priced)[2]
             if fleet and fleet.slots > 0 and (price := self._price(fleet)) < inf:

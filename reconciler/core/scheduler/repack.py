@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import cache
+from itertools import compress
 from math import inf
 
 from reconciler.core.model.machines import Offer
@@ -113,23 +114,27 @@ def _pack(
 
 
 def _bins(capacity: Capacity, fleet: FleetCapacity, queries: list[OfferQuery]) -> tuple[list[Offer], list[Bin]]:
-    """One bin for each hardware and each set of jobs that some offer of it suits: the cheapest such offer."""
+    """The cheapest offer for each number of blocks and each way in which the jobs fit into those."""
     availability, index, offers, bins = capacity.availability, capacity.availability.index, [], []
     masks = list(dict.fromkeys(one.mask for one in queries))
     kinds = [(masks.index(one.mask), availability.sizes(one.blocks, one.share)) for one in queries]
     # Jobs share a machine that is a container only if they have one image, which the packing does not know of.
     left = union(masks) & availability.available & ~index.containers
+    least: dict[tuple[int, tuple[int | None, ...]], float] = {}
     while left:
         hardware = next(index.cheapest_first(left)).hardware
         offered = index.by_hardware[hardware] & left
         left ^= offered
         total = total_blocks(hardware, fleet.blocks) or 1
         for part, suited in _told_apart(offered, masks):
-            query = next(query for query, (mask, _) in zip(queries, kinds, strict=True) if suited[mask])
+            sizes = tuple([table[hardware] if suited[mask] else None for mask, table in kinds])
+            if least.get((total, sizes), inf) <= index.least_price(part):
+                continue  # no zone's price is below the catalog's
+            query = next(compress(queries, sizes))
             if offer := next(availability.launches(fleet, query, fleet.cluster_zone, part), None):
                 offers.append(offer._replace(hardware=hardware))  # with no disk chosen yet
-                sizes = [table[hardware] if suited[mask] else None for mask, table in kinds]
-                bins.append(Bin(offer.price, total, tuple(sizes)))
+                bins.append(Bin(offer.price, total, sizes))
+                least.setdefault((total, sizes), offer.price)
     return offers, bins
 
 
