@@ -112,9 +112,9 @@ class Draft:
         if region not in self.deployment.footprint:
             self.edit_deployment(footprint=tuple(sorted({*self.deployment.footprint, region})))
 
-    def present(self) -> list[Instance]:
+    def present(self, only: Callable[[Instance], object] | None = None) -> list[Instance]:
         """Every instance that has not been seen gone, in a stable order."""
-        present = [instance for instance in self.instances.values() if instance.phase != "terminated"]
+        present = [instance for instance in filter(only, self.instances.values()) if instance.phase != "terminated"]
         return sorted(present, key=attrgetter("fleet", "number", "id"))
 
     def instances_by_fleet(self) -> defaultdict[str, list[Instance]]:

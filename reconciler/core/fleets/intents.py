@@ -12,7 +12,7 @@ from reconciler.core.model.timing import CLOCK_SKEW, LISTING_LAG, moment, span
 
 def record_launches(draft: PlanDraft) -> None:
     stored = draft.world.records.instances  # one that this plan makes has yet to be prepared
-    for instance in (one for one in draft.present() if one.id in stored):
+    for instance in draft.present(lambda one: one.id in stored):
         if (request := launch_due(draft, instance)) is None:
             continue
         if not _could_have_asked(draft, instance, request):

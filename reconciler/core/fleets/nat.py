@@ -12,6 +12,10 @@ from reconciler.core.model.reports import MachineReport
 from reconciler.core.model.timing import NAT_SILENCE
 
 
+def shares_address(instance: Instance) -> bool:
+    return bool(instance.shared_address)
+
+
 def sharing(instances: Iterable[Instance]) -> list[list[Instance]]:
     groups: defaultdict[tuple[Region, str], list[Instance]] = defaultdict(list)
     for instance in instances:
@@ -61,7 +65,7 @@ def next_nat(draft: Draft, group: list[Instance]) -> Instance | None:
 
 def awaiting_nat(draft: Draft) -> set[Region]:
     """Where an address that no machine has is still needed."""
-    return {group[0].region for group in sharing(draft.present()) if next_nat(draft, group)}
+    return {group[0].region for group in sharing(draft.present(shares_address)) if next_nat(draft, group)}
 
 
 def see_sharing(draft: Draft, instance: Instance, report: MachineReport) -> Instance:

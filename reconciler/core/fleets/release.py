@@ -85,6 +85,8 @@ def forgetting(instance: Instance, reason: str) -> Action:
 
 
 def release_idle_instances(draft: PlanDraft) -> None:
+    if all(one.idle_since is None for one in draft.instances.values()):
+        return
     for name, instances in draft.instances_by_fleet().items():
         if (fleet := fleet_named(draft.desired, name)) is None:
             continue

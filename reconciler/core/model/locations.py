@@ -33,7 +33,7 @@ class Location(NamedTuple):
 
     def meets(self, other: "Location") -> bool:
         same_zone = self.zone is None or other.zone is None or self.zone.lower() == other.zone.lower()
-        return same_zone and region_of(self) == region_of(other)
+        return same_zone and self.backend == other.backend and self.region.lower() == other.region.lower()
 
 
 def region_of(located: Location | Offer) -> Region:

@@ -12,7 +12,10 @@ from reconciler.core.runs.transitions import send_start
 
 
 def record_starts(draft: PlanDraft) -> None:
-    for job in [job for job in draft.jobs.values() if job.live and awaits_start(job)]:
+    unlaunched = {one.id for one in draft.instances.values() if one.phase == "pending"}
+    for job in [
+        job for job in draft.jobs.values() if job.instance not in unlaunched and job.live and awaits_start(job)
+    ]:
         run = draft.desired.runs.get(job.label.run)
         if run is None or out_of_reach(draft, job) or draft.on_hold(f"run/{run.name}"):
             continue

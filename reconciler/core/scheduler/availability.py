@@ -77,7 +77,7 @@ class Availability:
         self._queries: dict[tuple[str, Need | None], OfferQuery | Conflict] = {}
         # Far fewer shapes, disks and terms are asked for than pairs of a fleet and a run.
         self._of_shape, self._with_disk = cache(index.of_shape), cache(index.with_disk)
-        self._for_launch = cache(_for_launch)
+        self._for_launch, self._in_regions = cache(_for_launch), cache(index.in_any_region)
         self._on_terms: dict[tuple[object, ...], int] = {}
         self._launches: dict[tuple[FleetCapacity, Need, Locations], Offer | None] = {}
         self._splitting: dict[tuple[Blocks, Shape | None], int] = {}
@@ -221,7 +221,7 @@ class Availability:
         return index.cheapest_first(usable if mask == -1 else usable & mask)
 
     def in_regions(self, locations: Locations) -> int:
-        return self.index.everything if locations is None else self.index.in_any_region(one.region for one in locations)
+        return self.index.everything if locations is None else self._in_regions(tuple(one.region for one in locations))
 
     def reserved_machine(self, query: OfferQuery, name: str) -> Offer | Reason:
         """A reservation fixes the zone and the type. There is no falling back on anything else."""

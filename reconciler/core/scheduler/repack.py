@@ -129,7 +129,7 @@ def _bins(capacity: Capacity, fleet: FleetCapacity, queries: list[OfferQuery]) -
         for part, suited in _told_apart(offered, masks):
             sizes = tuple([table[hardware] if suited[mask] else None for mask, table in kinds])
             if least.get((total, sizes), inf) <= index.least_price(part):
-                continue  # no zone's price is below the catalog's
+                continue  # the catalog's price is that of the cheapest zone
             query = next(compress(queries, sizes))
             if offer := next(availability.launches(fleet, query, fleet.cluster_zone, part), None):
                 offers.append(offer._replace(hardware=hardware))  # with no disk chosen yet

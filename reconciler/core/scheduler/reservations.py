@@ -74,8 +74,8 @@ def has_gpus(offer: Offer, count: int | None, name: str | None) -> bool:
 
 
 def warn_of_unpriced(draft: PlanDraft) -> None:
-    for one in draft.present():
-        if one.reservation and one.offer.price == 0 and one.id not in draft.world.records.instances:
+    for one in draft.present(lambda one: one.reservation):
+        if one.offer.price == 0 and one.id not in draft.world.records.instances:
             message = (
                 f"the catalog has no price for {one.offer.instance_type}, so budgets and costs count it as $0; "
                 f"reservation {one.reservation} is billed whether or not it is used"
