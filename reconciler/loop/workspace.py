@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from reconciler.backends.registry import find_facts
+from reconciler.background import in_background
 from reconciler.core.admission.guards import Overrides
 from reconciler.core.model.records import Deployment
 from reconciler.errors import ReconcilerError
@@ -85,11 +86,12 @@ class Workspace:
 
     def uncommitted(self) -> str | None:
         """What has edits that are not committed: the desired folder, or a file that its settings include."""
-        if self.repository.has_uncommitted(self.folder):
-            return self.folder
+        is_edited = in_background(partial(self.repository.has_uncommitted, self.folder))  # git looks at every file
         included: tuple[str, ...] = ()
         with suppress(ReconcilerError):
             included = self.read(self.repository.resolve(self.ref)).included if self.repository.worktree else ()
+        if is_edited.result():
+            return self.folder
         return "an included file" if included and self.repository.has_uncommitted(*included) else None
 
     def read_working_tree(self) -> Loaded:
