@@ -44,7 +44,8 @@ class Draft:
     def __init__(self, desired: Desired, records: Records, now: float) -> None:
         self.desired = desired
         self.now = now
-        self.deployment = records.deployment
+        self._deployment: Deployment = records.deployment
+        self.serial: int = records.deployment.serial
         self.fleets = dict(records.fleets)
         self.instances = dict(records.instances)
         self.runs = dict(records.runs)

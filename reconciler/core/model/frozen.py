@@ -1,7 +1,8 @@
 """Values that are never changed in place, and of which a large plan makes and copies several for each job."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from copy import copy
+from dataclasses import dataclass, field, fields, make_dataclass
 from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar, cast, dataclass_transform
@@ -22,6 +23,26 @@ def frozen(kind: type[R]) -> type[R]:
 def immutable(kind: type[R]) -> type[R]:
     """A dataclass that Python too holds to be frozen."""
     return _dataclass(kind, is_frozen=True)
+
+
+def maker_of(kind: type[R]) -> type[R]:
+    """Called in place of an `immutable` class, it gives the same value in a third of the time.
+
+    It fills in a twin that is not frozen, and then gives that the class.
+    """
+
+    def finish(self: object) -> None:
+        self.__class__ = kind
+
+    copied = [(one.name, one.type, copy(one)) for one in fields(cast(Any, kind))]
+    return make_dataclass(
+        kind.__name__,
+        copied,
+        namespace={"__post_init__": finish, "__doc__": "Unfinished"},
+        slots=True,
+        eq=False,
+        repr=False,
+    )
 
 
 def _dataclass(kind: type[R], is_frozen: bool) -> type[R]:
@@ -50,7 +71,7 @@ def _reader_of(kind: type) -> Callable[[Any], tuple[Any, ...]]:
 def changed(record: R, **changes: Any) -> R:
     """`dataclasses.replace` for what is `frozen`, in a fraction of the time."""
     kind: type = type(record)
-    copy: R = kind(*_reader_of(kind)(record))
+    made: R = kind(*_reader_of(kind)(record))
     for name, value in changes.items():
-        setattr(copy, name, value)
-    return copy
+        setattr(made, name, value)
+    return made

@@ -49,7 +49,8 @@ def _everything_unread(draft: PlanDraft) -> Iterator[tuple[str, str]]:
     """What may hold back a run that has no place yet: each backend or host, and why."""
     yield from ((region.backend, problem.message) for region, problem in draft.world.unreadable.items())
     if draft.deployment.origin == "undecided":
-        yield from ((one.name, one.problem) for one in draft.present(lambda one: one.problem) if not one.surveyed)
+        unread = draft.present(lambda one: one.problem and not one.surveyed)
+        yield from ((one.name, one.problem or "") for one in unread)
 
 
 def _bearing_on(message: str, unread: list[tuple[str, str]]) -> list[str]:

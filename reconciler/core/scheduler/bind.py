@@ -11,6 +11,7 @@ from reconciler.core.derived.gateways import owner_of_fleet
 from reconciler.core.draft import PlanDraft, free_numbers
 from reconciler.core.fleets.other_deployments import held_by_others
 from reconciler.core.fleets.release import idle_duration, self_shutdown_after
+from reconciler.core.model.frozen import maker_of
 from reconciler.core.model.locations import Location
 from reconciler.core.model.plans import Placement
 from reconciler.core.model.records import Instance, Job
@@ -25,6 +26,7 @@ from reconciler.core.selection.blocks import grant_gpus
 from reconciler.core.volumes.mounts import choose_volumes
 from reconciler.spec.runs import Service, Task
 
+_label, _request, _marks = maker_of(JobLabel), maker_of(LaunchRequest), maker_of(Marks)
 _IN_ORDER = attrgetter("member.replica", "member.rank")
 
 
@@ -51,8 +53,8 @@ def _launch(draft: PlanDraft, fleet: FleetCapacity, candidate: Candidate, number
     has_timer = above_min and ends_itself(draft.desired, offer.backend)
     token = draft.new_token()
     gateway = owner_of_fleet(draft.desired, fleet.name)
-    request = LaunchRequest(
-        marks=Marks(settings.name, token, fleet.name, number, candidate.total, offer.price),
+    request = _request(
+        marks=_marks(settings.name, token, fleet.name, number, candidate.total, offer.price),
         offer=offer.with_disk(None),
         zone=candidate.location.zone,
         disk=ceil(offer.hardware.disk or 0),
@@ -128,7 +130,7 @@ def label_of(
 ) -> JobLabel:
     demand, member = job.demand, job.member
     record = draft.runs[demand.run.name]
-    return JobLabel(
+    return _label(
         id=f"{record.name}-{member.rank}-{member.replica}-{draft.new_token()[:8]}",
         run=record.name,
         kind=record.kind,
