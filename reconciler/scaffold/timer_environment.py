@@ -29,7 +29,9 @@ _KEYS = (
 def carried(environ: Mapping[str, str]) -> dict[str, str]:
     """Holds no secret. A timer starts in another folder, so paths are made absolute."""
     names = {name: value for name in _NAMES if (value := environ.get(name)) and redact_urls(value) == value}
-    paths = {name: ":".join(map(os.path.abspath, environ[name].split(":"))) for name in _PATHS if environ.get(name)}
+    # Where the driver is mounted into a container, `nvidia-smi` and CUDA find it by the library path.
+    libraries = ["LD_LIBRARY_PATH"] if shutil.which("nvidia-smi", path=environ.get("PATH", "")) else []
+    paths = {name: _absolute(value) for name in (*_PATHS, *libraries) if (value := environ.get(name))}
     return {"PATH": _short_path(environ.get("PATH", "")), **names, **paths}
 
 
@@ -38,6 +40,10 @@ def left_out(environ: Mapping[str, str], secrets: Collection[str], has_secrets_f
     needed = {name for name in secrets if name in environ or not has_secrets_file}
     needed |= {name for name in _NAMES if environ.get(name)}
     return sorted((needed | {name for name in _KEYS if name in environ}) - carried(environ).keys())
+
+
+def _absolute(paths: str) -> str:
+    return ":".join(os.path.abspath(one) for one in paths.split(":") if one)
 
 
 def _short_path(path: str) -> str:

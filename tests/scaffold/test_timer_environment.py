@@ -42,3 +42,10 @@ def test_init_names_the_secrets_that_a_timer_would_lack(tmp_path):
         assert "HF_TOKEN, SLACK_URL" in done.stderr and advice in done.stderr
         assert "hunter2" not in done.stdout + done.stderr
     assert "loginctl enable-linger" in done.stderr
+
+
+def test_the_library_path_is_carried_where_a_gpus_driver_may_need_it(tmp_path):
+    environ = {"PATH": str(tmp_path), "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64::/opt/lib"}
+    assert "LD_LIBRARY_PATH" not in carried(environ)
+    (tmp_path / "nvidia-smi").touch(0o755)
+    assert carried(environ)["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib64:/opt/lib"
