@@ -1,9 +1,11 @@
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from property_tests.core_strategies import hardware, one_of, shapes
+from reconciler.core.model.machines import Hardware
 from reconciler.core.selection.blocks import grant_gpus, needed_blocks, share_of, total_blocks
 from reconciler.core.selection.match import fits
+from reconciler.core.selection.requirements import Shape
 from tests.sampling import examples
 
 
@@ -15,6 +17,7 @@ def split_machines(draw):
 
 @settings(max_examples=examples(300))
 @given(split_machines(), shapes)
+@example((Hardware(16, 64, "x86", 3, "T4", 16, "nvidia"), 4), Shape(gpu_names=("A100",)))  # its blocks have no GPU
 def test_the_blocks_needed_are_the_fewest_that_match(split, shape):
     machine, total = split
     matching = (taken for taken in range(1, total + 1) if fits(share_of(machine, total, taken), shape))

@@ -127,7 +127,8 @@ class LaunchRanking:
 
     def with_slots(self) -> Iterator[FleetCapacity]:
         if self._freed < self._prices.freed:
-            self._ranked, self._rest, self._freed = [], self._by_price(), self._prices.freed
+            self._ranked.clear()
+            self._rest, self._freed = self._by_price(), self._prices.freed
         ranked, position = self._ranked, 0
         while position < len(ranked) or self._rank_next():
             if (fleet := ranked[position]).slots > 0:

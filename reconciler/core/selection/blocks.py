@@ -73,7 +73,7 @@ def needed_blocks(hardware: Hardware, total: int, shape: Shape, whole: bool = Fa
     """The smallest share that matches, or None. A larger share can only overshoot a maximum by more."""
     if whole or total == 1:
         return total if fits(hardware, shape) else None
-    if hardware.gpu_count and not listed(hardware.gpu_name, shape.gpu_names):
+    if hardware.gpu_count >= total and not listed(hardware.gpu_name, shape.gpu_names):
         return None  # the usual reason, and the quickest to see
     taken = blocks_to_cover(hardware, total, shape)
     return taken if fits(share_of(hardware, total, taken), shape) else None
